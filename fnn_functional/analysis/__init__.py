@@ -1,0 +1,1 @@
+"""Exact derivatives and other tools for research."""

@@ -1,0 +1,1 @@
+"""NumPy function in, machine code out. Nothing here knows of networks."""

@@ -1,0 +1,1 @@
+"""Trees, keys, errors, and the stand-in arrays that tracing and exact derivatives share."""

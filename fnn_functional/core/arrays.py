@@ -1,0 +1,80 @@
+"""Data as users hold it, turned into arrays of real numbers."""
+
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fnn_functional.core.standin import StandIn, has_stand_in
+from fnn_functional.core.trees import Array
+
+_SLAB_ENTRIES = 1 << 18
+
+
+def as_numbers(argument: str, value: Any) -> Array:
+    """Return a bool, integer or float array, with NaN for each missing value. A plain array is never copied."""
+    if isinstance(value, StandIn) or (type(value) is np.ndarray and value.dtype.kind in "fiub"):
+        return value
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{argument}: expected a dense array; got a sparse one. Use {argument}.toarray().")
+    listed = isinstance(value, (list, tuple))
+    if listed and value and has_stand_in(value[0]):
+        return np.stack([as_numbers(argument, row) for row in value])
+    try:
+        array = np.asanyarray(_unmasked(value))
+    except ValueError as error:
+        raise ValueError(f"{argument}: its rows must all have one length. ({error})") from error
+    if array.dtype.kind == "O" and array.ndim:
+        return np.array([_number(argument, entry) for entry in array.flat], np.float64).reshape(array.shape)
+    if array.dtype.kind not in "fiub":
+        kinds = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "O": type(value).__name__}
+        raise TypeError(f"{argument}: expected real numbers; got {kinds.get(array.dtype.kind, array.dtype)}.")
+    return np.asarray(array)
+
+
+def _unmasked(value: Any) -> Any:
+    if isinstance(value, (list, tuple)) and not set(map(type, value)) <= {float, int}:
+        return [_unmasked(row) for row in value]
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and value.dtype.kind in "fiubO":
+        return np.where(value.mask, np.nan, np.asarray(value)) if np.any(value.mask) else np.asarray(value)
+    return value
+
+
+def _number(argument: str, entry: Any) -> float:
+    if entry is None or type(entry).__name__ in ("NAType", "NaTType"):  # pandas' markers, without importing it
+        return np.nan
+    if isinstance(entry, (complex, np.complexfloating)) or not isinstance(entry, (numbers.Number, np.bool)):
+        kind = "text" if isinstance(entry, (str, bytes)) else type(entry).__name__
+        raise TypeError(f"{argument}: expected real numbers; got {kind}: {entry!r:.40}.")
+    return float(entry)  # type: ignore[arg-type]
+
+
+def slabs(array: np.ndarray) -> Iterator[slice]:
+    """Cut the rows into runs that are small enough to copy, so that a memory-mapped array is never read in whole."""
+    rows = max(1, _SLAB_ENTRIES * len(array) // max(array.size, 1))
+    return (slice(start, start + rows) for start in range(0, len(array), rows))
+
+
+def check_finite(argument: str, array: np.ndarray, dtype: Any = np.float64) -> None:
+    """Raise an error with the row and column of the first entry that is missing, or not finite as `dtype`."""
+    if array.dtype.kind != "f":
+        return
+    for rows in slabs(array):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(array[rows].astype(dtype, copy=False))
+        if not finite.all():
+            row, *column = np.argwhere(~finite)[0]
+            entry = array[(rows.start + row, *column)]
+            what = f"{entry:g}, too large for {np.dtype(dtype)}," if np.isfinite(entry) else str(entry)
+            raise ValueError(
+                f"{argument}: {'NaN or a missing value' if np.isnan(entry) else what} at row {rows.start + row}, "
+                f"column {', '.join(map(str, column)) or 0}. Fill it in or drop the row."
+            )
+
+
+def locked_view(array: np.ndarray) -> np.ndarray:
+    """A read-only view, which leaves the flags of the user's own array alone."""
+    view = array.view()
+    view.setflags(write=False)
+    return view

@@ -1,0 +1,1 @@
+"""Data sets as repeatable sequences of batches."""

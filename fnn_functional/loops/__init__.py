@@ -1,0 +1,1 @@
+"""Steps, folds and training runs."""

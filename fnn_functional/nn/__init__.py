@@ -1,0 +1,1 @@
+"""The mathematics of feedforward networks, in plain NumPy."""

@@ -1,0 +1,41 @@
+"""The model's options, each as a forward and a backward function."""
+
+from typing import Any
+
+import numpy as np
+
+from fnn_functional.core.keys import subkey, uniform
+from fnn_functional.core.trees import Array
+
+LAYER_NORM_EPS = 1e-5
+_DROPOUT_STREAM = 2**32  # far from the small streams that users draw their own noise from
+
+
+def normalize(z: Array) -> tuple[Array, Array]:
+    """Layer norm: give each row mean 0 and variance 1. Also returns the factor that each row was scaled by."""
+    centred = z - z.mean(axis=-1, keepdims=True)
+    factor = 1 / np.sqrt((centred * centred).mean(axis=-1, keepdims=True) + LAYER_NORM_EPS)
+    return centred * factor, factor
+
+
+def normalize_backward(normalized: Array, factor: Array, d_normalized: Array) -> Array:
+    """Remove the parts of the gradient that would only change a row's mean or its variance."""
+    along = (d_normalized * normalized).mean(axis=-1, keepdims=True)
+    return factor * (d_normalized - d_normalized.mean(axis=-1, keepdims=True) - normalized * along)
+
+
+def dropout_mask(rate: float, key: Any, layer: int, like: Array) -> Array:
+    """Inverted dropout: 0 for a dropped unit, 1 / (1 - rate) for a kept one. Both passes multiply by it."""
+    kept = uniform(subkey(key, _DROPOUT_STREAM), like, stream=layer) >= rate
+    return kept.astype(like.dtype) * (1 / (1 - rate))
+
+
+def penalty(l1: float, l2: float, weight: Array) -> Array:
+    """l1 Σ|W| + l2 ΣW² / 2."""
+    return (l1 * np.abs(weight).sum() if l1 else 0) + (0.5 * l2 * (weight * weight).sum() if l2 else 0)
+
+
+def penalty_backward(l1: float, l2: float, weight: Array, d_weight: Array) -> Array:
+    """Add the penalty's gradient to a weight's."""
+    d_weight = d_weight + l1 * np.sign(weight) if l1 else d_weight
+    return d_weight + l2 * weight if l2 else d_weight

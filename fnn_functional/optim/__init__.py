@@ -1,0 +1,1 @@
+"""Optimizers as chains of small pure parts, and schedules for their rates."""

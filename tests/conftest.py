@@ -1,0 +1,21 @@
+import importlib.util
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["numpy", "compiled"])
+def engine(request):
+    if request.param == "compiled" and not importlib.util.find_spec("llvmlite"):
+        pytest.skip("needs the extra 'fast'")
+    return request.param
