@@ -2,9 +2,14 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 THREADS_VARIABLE = "FNN_NUM_THREADS"
+
+_sharing_cores = ContextVar("sharing_cores", default=False)
 
 
 def usable_cores() -> int:
@@ -21,11 +26,33 @@ def _quota(root: Path) -> int | None:
     return None
 
 
-def thread_limit() -> int:
-    """FNN_NUM_THREADS, or else OMP_NUM_THREADS, or else every usable core. Results never depend on it."""
+def core_limit() -> int:
+    """FNN_NUM_THREADS, or else every usable core. Inside `one_thread`, 1."""
+    if _sharing_cores.get():
+        return 1
     if ours := os.environ.get(THREADS_VARIABLE):
         if not ours.isdecimal() or not int(ours):
             raise ValueError(f"{THREADS_VARIABLE}: expected a whole number from 1; got {ours!r}.")
         return int(ours)
-    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(int(outermost), usable_cores()) if outermost.isdecimal() and int(outermost) else usable_cores()
+    return usable_cores()
+
+
+def thread_limit() -> int:
+    """FNN_NUM_THREADS, or else OMP_NUM_THREADS, or else every usable core. Results never depend on it."""
+    return core_limit() if os.environ.get(THREADS_VARIABLE) else capped_by("OMP_NUM_THREADS", core_limit())
+
+
+def capped_by(variable: str, threads: int) -> int:
+    """Lower `threads` to another library's environment variable, if that is set."""
+    outermost = os.environ.get(variable, "").split(",")[0].strip()
+    return min(int(outermost), threads) if outermost.isdecimal() and int(outermost) else threads
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep compiled code on the calling thread, for a task whose neighbours already fill the other cores."""
+    token = _sharing_cores.set(True)
+    try:
+        yield
+    finally:
+        _sharing_cores.reset(token)

@@ -1,0 +1,1 @@
+"""How `sweep` gets its fits to other threads and processes, and their outcomes back."""
