@@ -10,6 +10,7 @@ from fnn_functional.core.standin import StandIn, has_stand_in
 from fnn_functional.core.trees import Array
 
 _SLAB_ENTRIES = 1 << 18
+_MISSING = ("NoneType", "NAType", "NaTType")  # by name, so that pandas is not imported
 
 
 def as_numbers(argument: str, value: Any) -> Array:
@@ -26,7 +27,7 @@ def as_numbers(argument: str, value: Any) -> Array:
     except ValueError as error:
         raise ValueError(f"{argument}: its rows must all have one length. ({error})") from error
     if array.dtype.kind == "O" and array.ndim:
-        return np.array([_number(argument, entry) for entry in array.flat], np.float64).reshape(array.shape)
+        return _from_objects(argument, np.asarray(array))
     if array.dtype.kind not in "fiub":
         kinds = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "O": type(value).__name__}
         raise TypeError(f"{argument}: expected real numbers; got {kinds.get(array.dtype.kind, array.dtype)}.")
@@ -41,13 +42,25 @@ def _unmasked(value: Any) -> Any:
     return value
 
 
-def _number(argument: str, entry: Any) -> float:
-    if entry is None or type(entry).__name__ in ("NAType", "NaTType"):  # pandas' markers, without importing it
-        return np.nan
-    if isinstance(entry, (complex, np.complexfloating)) or not isinstance(entry, (numbers.Number, np.bool)):
-        kind = "text" if isinstance(entry, (str, bytes)) else type(entry).__name__
-        raise TypeError(f"{argument}: expected real numbers; got {kind}: {entry!r:.40}.")
-    return float(entry)  # type: ignore[arg-type]
+def _from_objects(argument: str, array: np.ndarray) -> np.ndarray:
+    """Convert Python objects, as a DataFrame of mixed or nullable columns gives. Each type is looked at once."""
+    kinds = set(map(type, array.flat))
+    missing = {kind for kind in kinds if kind.__name__ in _MISSING}
+    if wrong := {kind for kind in kinds - missing if not _is_real(kind)}:
+        entry = next(entry for entry in array.flat if type(entry) in wrong)
+        what = "text" if isinstance(entry, (str, bytes)) else type(entry).__name__
+        raise TypeError(f"{argument}: expected real numbers; got {what}: {entry!r:.40}.")
+    if missing:
+        absent = np.fromiter((type(entry) in missing for entry in array.flat), bool, array.size)
+        array = np.where(absent.reshape(array.shape), np.nan, array)
+    try:
+        return array.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"{argument}: holds a number that is too large for float64.") from error
+
+
+def _is_real(kind: type) -> bool:
+    return issubclass(kind, (numbers.Number, np.bool)) and not issubclass(kind, (complex, np.complexfloating))
 
 
 def slabs(array: np.ndarray) -> Iterator[slice]:

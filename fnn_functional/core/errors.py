@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 
 
@@ -30,6 +32,13 @@ def whole_number(argument: str, value: Any, least: int = 0) -> int:
     if int(value) < least:
         raise ValueError(f"{argument}: must be at least {least}; got {value}.")
     return int(value)
+
+
+def boolean(argument: str, value: Any) -> bool:
+    """Return `value` as a bool. Text is refused, since "False" would count as true."""
+    if not isinstance(value, (numbers.Integral, np.bool)) or value not in (0, 1):
+        raise TypeError(f"{argument}: expected True or False; got {value!r}.")
+    return bool(value)
 
 
 def real_number(argument: str, value: Any, least: float = 0.0, below: float = math.inf) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ def scramble(bits: Array) -> Array:
 def as_seed(argument: str, seed: Any) -> int:
     """Check a seed, and hash one of 2**63 or more into the range that machine code can hold."""
     seed = whole_number(argument, seed)
-    return seed if seed < 2**63 else int(subkey(seed % 2**64, seed >> 64)) >> 1
+    if seed < 2**63:
+        return seed
+    words = np.frombuffer(seed.to_bytes(8 * (seed.bit_length() // 64 + 1), "little"), "<u8")
+    return int(reduce(subkey, words, np.uint64(0))) >> 1
 
 
 def _as_bits(argument: str, key: Any) -> Array:
@@ -84,7 +88,8 @@ def uniform(key: Any, like: Tree, stream: Any = 0) -> Tree:
     >>> uniform(0, np.zeros((2, 3), np.float32)).shape
     (2, 3)
     """
-    return _draw(_uniform, key, like, stream)
+    # Flipping the bits keeps these numbers apart from those behind `normal`, whichever subkey either is given.
+    return _draw(lambda key, shape, dtype: _uniform(~key, shape, dtype), key, like, stream)
 
 
 def normal(key: Any, like: Tree, stream: Any = 0) -> Tree:
@@ -93,4 +98,4 @@ def normal(key: Any, like: Tree, stream: Any = 0) -> Tree:
     >>> round(float(normal(0, np.zeros(10_000)).std()), 1)
     1.0
     """
-    return _draw(_normal, subkey(key, 1), like, stream)  # a subkey, so that it is independent of `uniform`
+    return _draw(_normal, subkey(key, 1), like, stream)

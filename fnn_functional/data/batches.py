@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fnn_functional.core.arrays import as_numbers, locked_view
-from fnn_functional.core.errors import whole_number
+from fnn_functional.core.errors import boolean, whole_number
 from fnn_functional.core.keys import as_seed, subkey
 from fnn_functional.core.trees import Array
 from fnn_functional.data.shuffle import shuffled
@@ -93,4 +93,4 @@ def batches(*arrays: Any, size: int | None = None, epochs: int = 1, seed: int = 
     key = subkey(as_seed("seed", seed), _SHUFFLE_STREAM)
     rows = lengths[0] if size is None else min(whole_number("size", size, least=1), lengths[0])
     steps = range(whole_number("epochs", epochs) * -(-lengths[0] // rows))
-    return Batches(tables, rows, key if shuffle and size is not None else None, steps)
+    return Batches(tables, rows, key if boolean("shuffle", shuffle) and size is not None else None, steps)

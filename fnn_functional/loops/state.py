@@ -41,9 +41,13 @@ def start(optimizer: Optimizer, params: Tree, seed: int = 0) -> State:
     State(step=0, seed=0, 13 parameters)
     """
     check_optimizer(optimizer)
+    if isinstance(params, State):
+        raise TypeError("params: got a State. Pass its .params.")
 
     def floating(leaf: Any) -> Array:
         leaf = as_numbers("params", leaf)
+        if leaf.dtype.kind == "f" and leaf.dtype not in (np.float32, np.float64):
+            raise ValueError(f"params: expected float32 or float64; got {leaf.dtype}.")
         return leaf if leaf.dtype.kind == "f" else leaf.astype(np.float64)
 
     params = frozen_copy(tree_map(floating, params))

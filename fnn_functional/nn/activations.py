@@ -243,5 +243,7 @@ def as_activation(argument: str, name: Any) -> Activation:
     if isinstance(name, Activation):
         return name
     if callable(name):
+        if name in ACTIVATION_MAKERS.values():
+            raise TypeError(f"{argument}: ff.{name.__name__} makes an activation. Call it: ff.{name.__name__}().")
         raise TypeError(f"{argument}: got a bare function. Wrap it: ff.Activation(function).")
     return look_up(argument, name, {**ACTIVATIONS, "softmax": SOFTMAX})

@@ -57,14 +57,17 @@ def shaped_batch(model: Model, x: Any, y: Any, weights: Any = None) -> Batch:
     return x, y, weights
 
 
+def check_class_numbers(y: Array, classes: int) -> None:
+    y = y.astype(np.float64) if y.dtype.kind != "f" or y.dtype.itemsize < 4 else y
+    error = ValueError(f"y: class numbers must be whole numbers from 0 to {classes - 1}.")
+    require((y >= 0) & (y < classes) & (y == np.floor(y)), error)
+
+
 def check_targets(model: Model, y: Array) -> None:
-    classes = model.sizes[-1]
     if model.loss.targets == "binary":
         require((y >= 0) & (y <= 1), ValueError("y: bce takes targets in [0, 1]."))
     elif model.loss.targets == "classes" and y.shape[1] == 1:
-        y = y.astype(np.float64) if y.dtype.kind != "f" or y.dtype.itemsize < 4 else y
-        error = ValueError(f"y: class numbers must be whole numbers from 0 to {classes - 1}.")
-        require((y >= 0) & (y < classes) & (y == np.floor(y)), error)
+        check_class_numbers(y, model.sizes[-1])
     elif model.loss.targets == "classes":
         error = ValueError("y: for ce, each row must hold probabilities that sum to 1, or else one class number.")
         require(y >= 0, error)
@@ -100,9 +103,8 @@ def checked_data(model: Model, dtype: np.dtype, x: Any, y: Any, weights: Any = N
         check_weights(weights)
         if not weights.any():
             raise ValueError("weights: all are 0, which leaves nothing to learn from.")
-        weights = np.ldexp(
-            weights, -np.frexp(float(weights.max()))[1], dtype=np.float64
-        )  # exact, and the sum is finite
+        # Scaling by a power of two is exact, and keeps the sum finite.
+        weights = np.ldexp(weights, -np.frexp(float(weights.max()))[1], dtype=np.float64)
         weights = locked_view(weights / weights.mean())
     return locked_view(x), locked_view(y), weights
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fnn_functional.nn.activations import shifted, sigmoid, softmax, softplus
 from fnn_functional.nn.pieces import Bound, check_functions, label
 
 LossFunction = Callable[[Array, Array], Array]
+Targets = Literal["any", "values", "means", "binary", "classes"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,10 +36,11 @@ class Loss:
     _: KW_ONLY
     name: str | None = None
     constant: float | None = None
-    targets: Literal["any", "values", "means", "binary", "classes"] = "any"
+    targets: Targets = "any"
 
     def __post_init__(self) -> None:
         check_functions("Loss", self.value, self.derivative)
+        look_up("targets", self.targets, dict.fromkeys(get_args(Targets)))
         if self.derivative is None:
             object.__setattr__(self, "derivative", _ExactGradient(self.value))
 
@@ -194,5 +196,7 @@ def loss(name: str | Loss) -> Loss:
     if isinstance(name, Loss):
         return name
     if callable(name):
+        if name in LOSS_MAKERS.values():
+            raise TypeError(f"loss: ff.{name.__name__} makes a loss. Call it: ff.{name.__name__}().")
         raise TypeError("loss: got a bare function. Wrap it: ff.Loss(function).")
     return look_up("loss", name, LOSSES)

@@ -7,6 +7,7 @@ import numpy as np
 from fnn_functional.core.arrays import as_numbers
 from fnn_functional.core.standin import require
 from fnn_functional.core.trees import Array
+from fnn_functional.nn.inputs import check_class_numbers
 
 
 def accuracy(prediction: Any, y: Any) -> Array:
@@ -18,13 +19,13 @@ def accuracy(prediction: Any, y: Any) -> Array:
     >>> float(accuracy([[0.9, 0.1], [0.6, 0.4]], [0, 1]))
     0.5
     """
-    prediction, y = as_numbers("prediction", prediction), as_numbers("y", y)
-    prediction, y = (a[:, None] if a.ndim == 1 else a for a in (prediction, y))
-    if prediction.ndim != 2 or y.shape not in (prediction.shape, (len(prediction), 1)):
+    prediction, y = _table("prediction", prediction), _table("y", y)
+    if y.shape not in (prediction.shape, (len(prediction), 1)):
         raise ValueError(f"y: shape {y.shape} does not fit a prediction of shape {prediction.shape}.")
     if prediction.shape[1] == 1:
-        return np.mean((prediction >= 0.5) == (y >= 0.5))
+        return label_accuracy(prediction, y)
     if y.shape[1] == 1:
+        check_class_numbers(y, prediction.shape[1])
         return np.mean(prediction.argmax(axis=1) == y[:, 0])
     error = ValueError("y: accuracy takes one class a row. For several labels a row, use ff.label_accuracy.")
     require(np.abs(y.sum(axis=1) - 1.0) <= 1e-3, error)
@@ -37,7 +38,16 @@ def label_accuracy(prediction: Any, y: Any) -> Array:
     >>> float(label_accuracy([[0.9, 0.8], [0.6, 0.4]], [[1, 1], [0, 0]]))
     0.75
     """
-    prediction, y = as_numbers("prediction", prediction), as_numbers("y", y)
+    prediction, y = _table("prediction", prediction), _table("y", y)
     if y.shape != prediction.shape:
         raise ValueError(f"y: expected the prediction's shape {prediction.shape}; got {y.shape}.")
+    error = ValueError("y: a yes-or-no label is in [0, 1]. For class numbers, give one column of prediction a class.")
+    require((y >= 0) & (y <= 1), error)
     return np.mean((prediction >= 0.5) == (y >= 0.5))
+
+
+def _table(argument: str, value: Any) -> Array:
+    array = as_numbers(argument, value)
+    if array.ndim not in (1, 2) or not array.size:
+        raise ValueError(f"{argument}: expected (rows,) or (rows, columns), and not empty; got shape {array.shape}.")
+    return array[:, None] if array.ndim == 1 else array

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from fnn_functional.core.errors import look_up, real_number, whole_number
+from fnn_functional.core.errors import boolean, look_up, real_number, whole_number
 from fnn_functional.core.trees import Array
 from fnn_functional.nn import losses
 from fnn_functional.nn.activations import Activation, Softmax, as_activation
@@ -85,16 +85,13 @@ def mlp(
     >>> mlp((64, 20, 10), hidden="tanh", loss="ce", dropout=0.1)
     Model(64-20-10, hidden=tanh, output=softmax, loss=ce, dropout=0.1)
     """
-    if not isinstance(sizes, Iterable) or isinstance(sizes, str):
+    if not isinstance(sizes, Iterable) or isinstance(sizes, (str, set, frozenset)):
         raise TypeError(f"sizes: expected a sequence such as (inputs, hidden, outputs); got {sizes!r}.")
     widths = tuple(whole_number("sizes", size, least=1) for size in sizes)
     if len(widths) < 2:
         raise ValueError(f"sizes: needs at least the inputs and the outputs; got {widths}.")
     if init is not None and not callable(init):
         look_up("init", init, SCHEMES)
-    for argument, flag in (("layer_norm", layer_norm), ("residual", residual)):
-        if flag not in (True, False):
-            raise TypeError(f"{argument}: expected True or False; got {flag!r}.")
     loss = losses.loss(loss)
     return Model(
         widths,
@@ -105,8 +102,8 @@ def mlp(
         real_number("l1", l1),
         real_number("l2", l2),
         real_number("dropout", dropout, below=1),
-        bool(layer_norm),
-        bool(residual),
+        boolean("layer_norm", layer_norm),
+        boolean("residual", residual),
     )
 
 

@@ -36,6 +36,8 @@ def init(model: Model, seed: int = 0, dtype: Any = "float64") -> Params:
         weight = as_numbers("init", draw(int(subkey(seed, index)), shape)).astype(dtype)
         if weight.shape != shape:
             raise ValueError(f"init: the function must give shape {shape}; got {weight.shape}.")
+        if not np.isfinite(weight).all():
+            raise ValueError(f"init: the function gave NaN or an infinity for layer {index}.")
         zeros, ones = np.zeros(shape[1], dtype), np.ones(shape[1], dtype)
         return (weight, zeros, ones, zeros)[: len(model.shapes[index])]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fnn_functional.core.errors import whole_number
 from fnn_functional.core.standin import choose
-from fnn_functional.core.trees import Tree, tree_map
+from fnn_functional.core.trees import Tree, tree_leaves, tree_map
 
 
 class Optimizer(NamedTuple):
@@ -35,11 +35,18 @@ def stateless(transform: Callable[[Tree, Tree], Tree]) -> Optimizer:
     >>> stateless(lambda grads, params: -grads).update(4.0, (), 0.0)
     (-4.0, ())
     """
+    if not callable(transform):
+        raise TypeError(f"transform: expected a function of (grads, params); got {transform!r:.60}.")
     return Optimizer(lambda params: (), lambda grads, opt_state, params: (transform(grads, params), opt_state))
 
 
 def zeros_like(tree: Tree) -> Tree:
     return tree_map(np.zeros_like, tree)
+
+
+def moments_like(params: Tree, fill: float = 0.0) -> Tree:
+    """A first state. It is float32 or wider whatever the parameters are, since it must hold small fractions."""
+    return tree_map(lambda p: np.full_like(p, fill, np.promote_types(getattr(p, "dtype", float), np.float32)), params)
 
 
 def chain(*optimizers: Optimizer) -> Optimizer:
@@ -87,8 +94,9 @@ def masked(optimizer: Optimizer, mask: Tree, otherwise: Optimizer | None = None)
                 raise TypeError(f"mask: expected True or False for each leaf or branch; got {flag!r:.40}.")
             return tree_map(lambda _: bool(flag), branch)
 
+        given = mask(params) if callable(mask) else mask
         try:
-            return tree_map(spread, mask(params) if callable(mask) else mask, params)
+            return tree_map(spread, given, params)
         except ValueError as error:
             raise ValueError(f"mask: does not fit the parameters. {error}") from error
 
@@ -97,6 +105,8 @@ def masked(optimizer: Optimizer, mask: Tree, otherwise: Optimizer | None = None)
 
     def init(params: Tree) -> Tree:
         flags = flags_for(params)
+        if len(tree_leaves(flags)) != len(tree_leaves(params)):
+            raise TypeError("mask: expected True or False for each leaf or branch; got None.")
         return optimizer.init(part(params, flags, True)), rest.init(part(params, flags, False))
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
@@ -121,7 +131,7 @@ def accumulate(optimizer: Optimizer, every: int) -> Optimizer:
     every = whole_number("every", every, least=1)
 
     def init(params: Tree) -> Tree:
-        return {"count": 0, "total": zeros_like(params), "inner": optimizer.init(params)}
+        return {"count": 0, "total": moments_like(params), "inner": optimizer.init(params)}
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
         count, total = opt_state["count"] + 1, tree_map(np.add, opt_state["total"], grads)

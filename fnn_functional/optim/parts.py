@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fnn_functional.core.errors import positive_number, real_number
-from fnn_functional.core.standin import cast
+from fnn_functional.core.errors import boolean, positive_number, real_number
+from fnn_functional.core.standin import StandIn, cast
 from fnn_functional.core.trees import Array, Tree, tree_leaves, tree_map
-from fnn_functional.optim.base import Optimizer, stateless, zeros_like
+from fnn_functional.optim.base import Optimizer, moments_like, stateless
 
 Schedule = Callable[[Any], Any]
 Rate = float | Schedule
@@ -47,7 +47,7 @@ def scale_by_rate(rate: Rate) -> Optimizer:
     >>> scale_by_rate(0.5).update(np.array([4.0]), {"count": 0}, None)
     (array([-2.]), {'count': 1})
     """
-    rate = rate if callable(rate) else real_number("rate", rate)
+    rate = rate if callable(rate) or isinstance(rate, StandIn) else real_number("rate", rate)
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
         factor = -(rate(opt_state["count"]) if callable(rate) else rate)
@@ -62,14 +62,14 @@ def momentum(decay: float = 0.9, nesterov: bool = False) -> Optimizer:
     >>> momentum(0.5).update(np.ones(1), {"velocity": np.ones(1)}, None)[0]
     array([1.5])
     """
-    decay = real_number("momentum", decay, below=1)
+    decay, nesterov = real_number("momentum", decay, below=1), boolean("nesterov", nesterov)
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
         velocity = tree_map(lambda v, g: _flushed(decay * v + g), opt_state["velocity"], grads)
         updates = tree_map(lambda v, g: g + decay * v, velocity, grads) if nesterov else velocity
         return updates, {"velocity": velocity}
 
-    return Optimizer(lambda params: {"velocity": zeros_like(params)}, update)
+    return Optimizer(lambda params: {"velocity": moments_like(params)}, update)
 
 
 def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
@@ -90,7 +90,7 @@ def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Opti
         updates = tree_map(lambda m, v: gain * m / (np.sqrt(v) + floor), mean, square)
         return updates, {"count": count, "mean": mean, "square": square}
 
-    return Optimizer(lambda params: {"count": 0, "mean": zeros_like(params), "square": zeros_like(params)}, update)
+    return Optimizer(lambda params: {"count": 0, "mean": moments_like(params), "square": moments_like(params)}, update)
 
 
 def scale_by_rms(decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
@@ -105,7 +105,7 @@ def scale_by_rms(decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
         square = _mean_square(decay, opt_state["square"], grads)
         return tree_map(lambda g, v: g / np.sqrt(v + eps), grads, square), {"square": square}
 
-    return Optimizer(lambda params: {"square": zeros_like(params)}, update)
+    return Optimizer(lambda params: {"square": moments_like(params)}, update)
 
 
 def scale_by_adagrad(initial: float = 0.1, eps: float = 1e-7) -> Optimizer:
@@ -121,7 +121,7 @@ def scale_by_adagrad(initial: float = 0.1, eps: float = 1e-7) -> Optimizer:
         updates = tree_map(lambda g, s: g / np.sqrt(s + max(eps, _negligible(s.dtype))), grads, total)
         return updates, {"sum": total}
 
-    return Optimizer(lambda params: {"sum": tree_map(lambda p: np.full_like(p, initial), params)}, update)
+    return Optimizer(lambda params: {"sum": moments_like(params, initial)}, update)
 
 
 def scale_by_lion(b1: float = 0.9, b2: float = 0.99) -> Optimizer:
@@ -136,7 +136,7 @@ def scale_by_lion(b1: float = 0.9, b2: float = 0.99) -> Optimizer:
         updates = tree_map(lambda g, m: np.sign(b1 * m + (1 - b1) * g), grads, opt_state["mean"])
         return updates, {"mean": _mean(b2, opt_state["mean"], grads)}
 
-    return Optimizer(lambda params: {"mean": zeros_like(params)}, update)
+    return Optimizer(lambda params: {"mean": moments_like(params)}, update)
 
 
 def weight_decay(decay: float) -> Optimizer:
