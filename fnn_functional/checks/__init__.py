@@ -1,1 +1,7 @@
 """Gradient checks by finite differences."""
+
+from fnn_functional.checks.functions import check_grad, check_vjp, numerical_grad
+from fnn_functional.checks.models import check_model
+from fnn_functional.checks.report import LeafReport, Report
+
+__all__ = ["LeafReport", "Report", "check_grad", "check_model", "check_vjp", "numerical_grad"]
