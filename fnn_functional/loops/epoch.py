@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnn_functional.core.arrays import slabs
 from fnn_functional.core.standin import StandIn, cast, choose
-from fnn_functional.core.trees import Array, tree_leaves, tree_map
+from fnn_functional.core.trees import Array, read_only, tree_leaves, tree_map
 from fnn_functional.loops.state import State, updated
-from fnn_functional.nn.backprop import backpropagate, forward_pass, prediction_for_loss, total_cost
-from fnn_functional.nn.inputs import Batch, as_dtype, converted_batch, converted_targets
+from fnn_functional.nn.backprop import backpropagate, evaluate, forward_pass
+from fnn_functional.nn.inputs import Batch, as_dtype, converted_batch
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.optim.base import Optimizer
 
 Metric = Callable[[Array, Array], Array]
+
+_SLAB_ENTRIES, _LEAST_ROWS = 1 << 18, 64  # in the widest layer; fewer rows would make products slow
 
 
 class Best(NamedTuple):
@@ -72,28 +74,40 @@ class Training:
 
     def validation_cost(self, params: Params) -> Array:
         assert self.validation is not None
-        x, y, weights = self.validation
-        dtype = params[0][0].dtype
-        prediction = prediction_for_loss(self.model, self._logits(params, x))
-        y, weights = converted_targets(self.model, dtype, y), None if weights is None else as_dtype(weights, dtype)
-        return cast(total_cost(self.model, params, prediction, y, weights), np.float64)
+        costs = []
+        for part in self._parts(params, self.validation):
+            x, y, weights = converted_batch(self.model, params[0][0].dtype, *part)
+            cost = cast(evaluate(self.model, params, x, y, weights), np.float64)
+            costs.append(cost * (len(x) / len(self.validation[0])))
+        return sum(costs[1:], costs[0])
 
     def measure(self, params: Params, metrics: Mapping[str, Metric]) -> dict[str, Array]:
         """Each metric on the training rows, and on the validation rows if there are any."""
         figures = {}
         for prefix, rows in (("", self.data), ("validation_", self.validation)):
             if metrics and rows is not None:
-                prediction = self.model.output.forward(self._logits(params, rows[0]))
+                prediction, y = self._prediction(params, rows[0]), rows[1]
+                if self.model.loss.targets == "classes" and y.shape[1] == 1:
+                    y = y[:, 0]  # or `prediction.argmax(axis=1) == y` would broadcast
                 for name, metric in metrics.items():
-                    figures[prefix + name] = _one_number(name, metric(prediction, rows[1]), len(prediction))
+                    figures[prefix + name] = _one_number(name, metric(prediction, y), len(prediction))
         return figures
 
-    def _logits(self, params: Params, x: np.ndarray) -> Array:
-        weight = params[0][0]
-        # The compiler cuts the rows into blocks by itself. NumPy gets slabs, so that x is never converted whole.
-        parts = [weight.lift(x)] if isinstance(weight, StandIn) else [x[rows] for rows in slabs(x)]
-        logits = [forward_pass(self.model, params, as_dtype(part, weight.dtype), None, None)[1] for part in parts]
-        return logits[0] if len(logits) == 1 else np.concatenate(logits)
+    def _prediction(self, params: Params, x: np.ndarray) -> Array:
+        parts = [
+            forward_pass(self.model, params, as_dtype(part, params[0][0].dtype), None, None)[1]
+            for (part,) in self._parts(params, (x,))
+        ]
+        return read_only(self.model.output.forward(parts[0] if len(parts) == 1 else np.concatenate(parts)))
+
+    def _parts(self, params: Params, arrays: tuple[Any, ...]) -> list[Any]:
+        """NumPy gets the rows in slabs, so that they are never converted whole. The compiler cuts them by itself."""
+        if isinstance(weight := params[0][0], StandIn):
+            return [tree_map(weight.lift, arrays)]
+        rows = max(_LEAST_ROWS, _SLAB_ENTRIES // max(self.model.sizes))
+        if len(arrays[0]) <= rows:
+            return [arrays]
+        return [tree_map(itemgetter(slice(start, start + rows)), arrays) for start in range(0, len(arrays[0]), rows)]
 
 
 def _one_number(name: str, figure: Any, rows: int) -> Array:

@@ -25,7 +25,9 @@ def progress_bar(wanted: bool | None, label: str, unit: str, first: int, total: 
             from tqdm import tqdm  # slow to import, and most runs never need it
 
             # A notebook paints stderr red.
-            bar = tqdm(desc=label, unit=unit, initial=count, total=total, file=sys.stdout if in_notebook else None)
+            file = sys.stdout if in_notebook else None
+            # miniters=0 keeps the clock ticking within a long epoch.
+            bar = tqdm(desc=label, unit=unit, initial=count, total=total, file=file, miniters=0)
         if bar is not None:
             bar.set_postfix(figures, refresh=False)
             bar.update(count - bar.n)

@@ -1,8 +1,8 @@
 """`train`: the fold of `step` over `batches`, with a record kept."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,22 @@ from fnn_functional.core.errors import look_up, real_number, whole_number
 from fnn_functional.core.keys import as_seed
 from fnn_functional.core.trees import frozen_copy, tree_leaves
 from fnn_functional.data.batches import batches
+from fnn_functional.loops.archive import as_path
+from fnn_functional.loops.checkpoint import open_checkpoint, saving
 from fnn_functional.loops.engine import choose_engine, is_built_in
-from fnn_functional.loops.epoch import Carry, Metric, Training, is_finite
+from fnn_functional.loops.epoch import Metric, Training
+from fnn_functional.loops.fingerprint import fingerprint
 from fnn_functional.loops.progress import progress_bar
 from fnn_functional.loops.record import Record, resumed_carry, stop_reason
-from fnn_functional.loops.run import DivergedError, Run
+from fnn_functional.loops.run import Run
 from fnn_functional.loops.runners import CompiledRunner, NumPyRunner
 from fnn_functional.loops.state import start
+from fnn_functional.loops.stretches import stretches
 from fnn_functional.nn.inputs import Batch, checked_data
 from fnn_functional.nn.metrics import accuracy, label_accuracy
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.nn.params import as_params
 from fnn_functional.optim.base import Optimizer, check_optimizer
-
-_STRETCH_SECONDS = 0.4  # how long the loop runs between visits to the progress bar and the checkpoint
 
 
 def train(
@@ -45,7 +47,7 @@ def train(
     seed: int | None = None,
     shuffle: bool = True,
     progress: bool | None = None,
-    checkpoint: Any = None,
+    checkpoint: str | Path | None = None,
     engine: str = "auto",
 ) -> Run:
     """Fold `step` over `batches(x, y, size=batch_size)`, and keep a history with one entry an epoch.
@@ -58,7 +60,9 @@ def train(
     - `tol` stops once an epoch moves the parameters by no more than that, as a sum of absolute changes.
     - `metrics={"name": f}` adds `f(prediction, y)` after each epoch, as "name" and "validation_name".
       `metrics=["accuracy"]` names the built-in one.
-    - `checkpoint=path` saves at intervals and at the end, and resumes from that file if it exists.
+    - `checkpoint=path` saves at intervals and at the end, and resumes from that file if it exists. A file from
+      another model, starting point, optimizer, data set, seed or batch plan is refused.
+    - `progress=None` shows a bar on a terminal or in a notebook, once the run has taken a second.
     - `engine="auto"` compiles if the extra `fast` is installed and every piece is built in. `"compiled"` also compiles
       your own pieces, which must be pure. `"numpy"` never compiles.
 
@@ -75,6 +79,9 @@ def train(
         raise ValueError(f"epochs: is the total, and the run already has {run.epochs}; got {epochs}.")
     if patience is not None and validation is None:
         raise ValueError("patience: needs validation=(x, y), whose cost it watches.")
+    if shuffle not in (True, False):
+        raise TypeError(f"shuffle: expected True or False; got {shuffle!r}.")
+    path = None if checkpoint is None else as_path("checkpoint", checkpoint)
     dtype = run.params[0][0].dtype
     named_metrics = _named_metrics(model, metrics)
     # Unless told that they are pure, we run a user's metrics in NumPy between epochs. The steps still compile.
@@ -93,55 +100,21 @@ def train(
     chosen = choose_engine(engine, (replace(model, init=None), optimizer))
     runner = (CompiledRunner if chosen == "compiled" else NumPyRunner)(training.step, training.close, data)
 
-    # Overflow is reported once, as a DivergedError.
-    with np.errstate(all="ignore"), progress_bar(progress, chosen, "epoch", run.epochs, epochs) as show:
-        record = Record(resumed_carry(training, run), [dict(run.history)], run.epochs, chosen)
-        for _ in _stretches(training, runner, record, outside):
-            show(record.epochs, **{name: values[-1] for name, values in record.pieces[-1].items() if len(values)})
-    return record.as_run(stop_reason(training, record.carry) or "epochs")
-
-
-def _stretches(training: Training, runner: Any, record: Record, outside: Mapping[str, Metric]) -> Iterator[None]:
-    """Train to the end and fill in the record, with a pause after each short stretch."""
-    per_epoch, last = runner.data.per_epoch, len(runner.data)
-    carry, reached, steps = record.carry, record.epochs * per_epoch, 1
-    while reached < last and not stop_reason(training, record.carry):
-        # A stretch that reaches the end of an epoch ends with one, so that the record can take it.
-        stop, next_end = min(reached + steps, last), (reached // per_epoch + 1) * per_epoch
-        if stop >= next_end:
-            stop = next_end if outside else stop - stop % per_epoch
-        began = time.perf_counter()
-        stretch = runner.advance(carry, reached, stop)
-        steps = int((stop - reached) * min(_STRETCH_SECONDS / (time.perf_counter() - began + 1e-9), 1000)) + 1
-        if not is_finite(stretch.carry):
-            raise _diverged(training, runner, record, stretch.reached)
-        carry, reached = stretch.carry, stretch.reached
-        if reached % per_epoch == 0:
-            figures = training.measure(carry.state.params, outside)
-            record.add(carry, {**stretch.outputs, **{name: np.reshape(f, 1) for name, f in figures.items()}})
-        yield
-
-
-def _diverged(training: Training, runner: Any, record: Record, bad: int) -> DivergedError:
-    """Find the first bad step by halving. Steps are pure, so they can be run again, and need no checks of their own."""
-    per_epoch = runner.data.per_epoch
-    first = good = record.epochs * per_epoch
-    carry: Carry = record.carry
-    while bad - good > 1:
-        stretch = runner.advance(carry, good, (good + bad) // 2)
-        if is_finite(stretch.carry) and not stretch.done:
-            carry, good = stretch.carry, stretch.reached
-        else:
-            bad = stretch.reached
-    stretch = runner.advance(record.carry, first, good - good % per_epoch)
-    if stretch.outputs is not None and is_finite(stretch.carry):
-        record.add(stretch.carry, stretch.outputs)
-    return DivergedError(
-        f"Training diverged at step {carry.state.step + 1}, in epoch {good // per_epoch + 1}: the cost or a parameter "
-        "is no longer finite. Try a lower learning rate, or clip the gradients. "
-        f"This error's .run holds the {record.epochs} whole epochs before it.",
-        record.as_run("diverged"),
-    )
+    with np.errstate(all="ignore"):  # overflow is reported once, as a DivergedError
+        file = None if path is None else open_checkpoint(path, model, fingerprint(training, data, run.state), run)
+        found = None if file is None else file.found
+        if found is not None and found.epochs > epochs:
+            raise ValueError(f"epochs: is the total, and the checkpoint already has {found.epochs}; got {epochs}.")
+        run = found or run
+        record = Record(resumed_carry(training, run, same_job=run is found), [dict(run.history)], run.epochs, chosen)
+        with progress_bar(progress, chosen, "epoch", run.epochs, epochs) as show, saving(file, record) as save_if_due:
+            for _ in stretches(training, runner, record, outside):
+                show(record.epochs, **record.latest_costs())
+                save_if_due()
+            run = record.as_run(stop_reason(training, record.carry) or "epochs")
+    if file is not None and (found is None or run.epochs > found.epochs):
+        file.write(run)
+    return run
 
 
 def _first_run(model: Model, optimizer: Optimizer, given: Any, seed: int | None) -> Run:
