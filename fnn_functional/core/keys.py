@@ -12,6 +12,7 @@ from fnn_functional.core.standin import StandIn, cast, require
 from fnn_functional.core.trees import Array, Tree, tree_leaves, unflatten
 
 GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: its multiples spread evenly
+_LEAF_STREAM = 2**60  # far from small streams, so that no leaf repeats a draw from a user's subkey
 
 
 def scramble(bits: Array) -> Array:
@@ -75,7 +76,7 @@ def _draw(sampler: Callable[..., Array], key: Any, like: Tree, stream: Any) -> T
 
     def sample(index: int, leaf: Any) -> Array:
         dtype = np.dtype(np.float32 if getattr(leaf, "dtype", None) == np.float32 else np.float64)
-        return sampler(subkey(key, index) if index else key, np.shape(leaf), dtype)
+        return sampler(subkey(key, _LEAF_STREAM + index) if index else key, np.shape(leaf), dtype)
 
     return unflatten(like, [sample(index, leaf) for index, leaf in enumerate(tree_leaves(like))])
 

@@ -193,6 +193,10 @@ def loss(name: str | Loss) -> Loss:
     >>> loss("mse").value(np.array([[1.0, 2.0]]), np.zeros((1, 2)))
     array([5.])
     """
+    return _as_loss(name)
+
+
+def _as_loss(name: Any) -> Loss:
     if isinstance(name, Loss):
         return name
     if callable(name):

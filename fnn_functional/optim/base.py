@@ -64,8 +64,10 @@ def chain(*optimizers: Optimizer) -> Optimizer:
         return tuple(optimizer.init(params) for optimizer in optimizers)
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
+        if len(opt_state) != len(optimizers):
+            raise ValueError("opt_state: belongs to another optimizer. Make a new state: ff.start(optimizer, params).")
         states = []
-        for optimizer, state in zip(optimizers, opt_state, strict=True):
+        for optimizer, state in zip(optimizers, opt_state, strict=False):
             grads, state = optimizer.update(grads, state, params)
             states.append(state)
         return grads, tuple(states)
