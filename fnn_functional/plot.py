@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fnn_functional.checks.report import LeafReport, Report
 from fnn_functional.core.arrays import as_numbers, check_finite
 from fnn_functional.core.errors import import_extra, look_up
 from fnn_functional.loops.run import Run
@@ -27,6 +28,12 @@ _GRID = 300
 _LARGEST = 1e100  # matplotlib's margins and ticks overflow well before the numbers do
 _LONGEST_LEGEND = 20
 _LONGEST_NAME = 40
+_ROUNDING = 1e-16
+_VERDICTS = {  # for each label: the statuses that it covers, a colour and a marker
+    "right": (["right", "zero"], "C0", "o"),
+    "kink or rounding": (["kink", "rounding"], "C1", "s"),
+    "wrong": (["wrong"], "C3", "D"),
+}
 
 
 def learning_curves(
@@ -127,37 +134,40 @@ def decision_boundary(
     return _finished(ax, *map(_text, columns))
 
 
-def gradient_errors(report: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw a gradient check's errors: a row for each leaf, and a dot for each |claimed - numeric|.
+def gradient_errors(report: Report, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw a gradient check: a row for each leaf, and a dot for each |claimed - numeric|, coloured by its verdict.
 
-    Errors are shares of the leaf's largest gradient. A grey bar reaches to the finite differences' own largest
-    uncertainty, so dots far to its right are real errors.
+    Errors are shares of the leaf's largest slope. A grey bar reaches to the largest uncertainty of the finite
+    differences, kinks aside.
+
+    >>> import fnn_functional as ff
+    >>> from matplotlib.figure import Figure
+    >>> report = ff.check_grad(lambda w: (w * w).sum(), lambda w: 2.1 * w, np.ones(3))
+    >>> gradient_errors(report, ax=Figure().subplots()).get_legend_handles_labels()[1]
+    ['wrong', 'uncertainty']
     """
-    if not hasattr(report, "leaves"):
+    if not isinstance(report, Report):
         raise TypeError(f"report: expected a report from ff.check_grad or ff.check_model; got {type(report).__name__}.")
-    dots, bars, broken = [np.zeros((0, 2))], [], []
-    for row, leaf in enumerate(report.leaves):
-        claimed, numeric = np.ravel(leaf.claimed), np.ravel(leaf.numeric)
-        with np.errstate(all="ignore"):
-            scale = np.abs(_finite(np.r_[claimed, numeric])).max(initial=0) or 1
-            errors = np.abs(claimed / scale - numeric / scale)
-            bars.append(_finite(_drawable(np.ravel(leaf.uncertainty) / scale)).max(initial=0))
-        shown = _finite(_thinned(np.sort(_finite(errors)))[1])
-        dots.append(np.c_[shown, np.full(len(shown), row)])
-        if not np.isfinite(errors).all():
-            broken.append(row)
-    ax, points, rows = _axes(ax), np.concatenate(dots), np.arange(len(bars))
-    ax.barh(rows, bars, height=0.7, color="0.85", label="uncertainty")
-    ax.scatter(points[:, 0], points[:, 1], s=14, alpha=0.6, linewidths=0, zorder=3, clip_on=False, label="error")
-    if broken:
+    if not report.leaves:
+        raise ValueError(f"report: has no slopes to draw. {report!r}")
+    ax, rows = _axes(ax), np.arange(len(report.leaves))
+    errors, bars = zip(*map(_relative_errors, report.leaves), strict=True)
+    ax.barh(rows, bars, height=0.7, color="0.87", label="uncertainty")
+    for label, (statuses, colour, marker) in _VERDICTS.items():
+        chosen = (error[np.isin(leaf.status, statuses)] for error, leaf in zip(errors, report.leaves, strict=True))
+        dots = [_thinned(np.sort(_finite(error)))[1] for error in chosen]
+        if (across := np.concatenate(dots)).size:
+            up = np.repeat(rows, list(map(len, dots)))
+            ax.plot(across, up, marker, color=colour, markersize=4, alpha=0.7, clip_on=False, label=label)
+    if broken := [row for row, error in enumerate(errors) if np.isnan(error).any()]:
         edge = np.ones(len(broken))
         ax.plot(edge, broken, "x", color="C3", transform=ax.get_yaxis_transform(), clip_on=False, label="not finite")
-    _log_scale(ax.set_xscale, np.r_[0, points[:, 0], bars, 1])
-    named = rows[:: 1 + len(rows) // _LONGEST_LEGEND]
-    ax.set_yticks(named, [_text(report.leaves[row].name) for row in named])
-    ax.set(xlim=(0, 3 * max([1, *bars])), ylim=(max(len(rows), 1) - 0.5, -0.5))
+    _log_scale(ax.set_xscale, np.r_[0, _ROUNDING, 1])
     ax.locator_params(axis="x", numticks=7)
-    return _finished(ax, "error / the leaf's largest gradient", "")
+    step = 1 + len(rows) // _LONGEST_LEGEND
+    ax.set_yticks(rows[::step], [_text(leaf.name) for leaf in report.leaves[::step]])
+    ax.set(xlim=(0, 4), ylim=(len(rows) - 0.5, -0.5), title=f"Gradient check {report.verdict}")
+    return _finished(ax, "error / the leaf's largest slope", "")
 
 
 def layer_sizes(model: Model, params: Params, x: Any, y: Any, *, ax: "Axes | None" = None) -> "Axes":
@@ -240,6 +250,14 @@ def _colours(count: int) -> np.ndarray:
     """A different (red, green, blue) row for each class."""
     maps = import_extra("matplotlib", "plot").colormaps
     return (maps["tab10"](np.arange(count)) if count <= 10 else maps["turbo"](np.linspace(0.05, 0.95, count)))[:, :3]
+
+
+def _relative_errors(leaf: LeafReport) -> tuple[np.ndarray, float]:
+    """Each probe's error, with NaN if it has none, and the largest uncertainty, as shares of the largest slope."""
+    with np.errstate(all="ignore"):
+        scale = np.abs(_finite(np.r_[leaf.claimed, leaf.numeric])).max(initial=0) or 1
+        errors = _drawable(np.abs(leaf.claimed / scale - leaf.numeric / scale))
+        return errors, min(_finite(leaf.uncertainty[leaf.status != "kink"]).max(initial=0) / scale, 2)
 
 
 def _root_mean_square(array: np.ndarray) -> float:

@@ -152,6 +152,34 @@ def test_one_point_and_a_model_with_no_opinion(ax):
     assert in_view(ax, [[0, 5]]) and class_at(ax, (0, 5)) == "0"
 
 
+def test_gradient_errors_show_which_leaf_is_wrong_and_by_how_much(ax):
+    def f(tree):
+        return sum((leaf * leaf).sum() for leaf in tree.values())
+
+    def df(tree):
+        return {"$a^$": 2 * tree["$a^$"], "b": 2.5 * tree["b"]}
+
+    report = ff.check_grad(f, df, {"$a^$": np.array([1.0, 2, 3]), "b": np.array([1.0, 2])})
+    assert plot.gradient_errors(report, ax=ax) is ax
+    right, wrong = (line.get_xydata() for line in ax.lines)
+    assert right[:, 1].tolist() == [0] * 3 and right[:, 0].max() < 1e-8
+    np.testing.assert_allclose(wrong, [[0.1, 1], [0.2, 1]])
+    assert in_view(ax, np.r_[right, wrong])
+    assert {"Gradient check failed", "right", "wrong", *(leaf.name for leaf in report.leaves)} <= texts(ax)
+
+
+@pytest.mark.parametrize(("slope", "label"), [(np.nan, "not finite"), (np.inf, "not finite"), (1e308, "wrong")])
+def test_a_wild_slope_is_marked(ax, slope, label):
+    plot.gradient_errors(ff.check_grad(np.sum, lambda w: np.array([1, slope]), np.ones(2)), ax=ax)
+    assert label in texts(ax)
+
+
+def test_a_kink_is_not_drawn_as_wrong(ax):
+    model = ff.mlp((2, 3, 1))
+    plot.gradient_errors(ff.check_model(model, ff.init(model), [[0, 0]], [1]), ax=ax)
+    assert texts(ax) & {"kink or rounding", "wrong"} == {"kink or rounding"}
+
+
 def test_layer_sizes_agree_with_the_public_functions(ax):
     model = ff.mlp((2, 4, 4, 3), "tanh", loss="ce", l2=0.1, layer_norm=True, residual=True)
     params = ff.init(model)
