@@ -64,25 +64,21 @@ def write_archive(path: Path, header: dict[str, Any], arrays: Sequence[np.ndarra
 @contextmanager
 def blaming(argument: str, path: Path) -> Iterator[None]:
     """Turn whatever a file's contents make a parser raise into one kind of error, which names the file."""
+    from json import JSONDecodeError
     from tokenize import TokenError
     from zipfile import BadZipFile
 
+    garbled = (BadZipFile, EOFError, JSONDecodeError, SyntaxError, TokenError, UnicodeError)
+    ill_formed = (LookupError, OverflowError, RuntimeError, TypeError)
+    prefix = f"{argument}: cannot load {str(path)!r}."
     try:
         yield
+    except RecursionError:
+        raise ValueError(f"{prefix} It is nested too deeply.") from None
+    except garbled + ill_formed as error:
+        raise ValueError(f"{prefix} It is cut off or corrupt: {error!r:.200}") from error
     except ValueError as error:
-        raise ValueError(f"{argument}: cannot load {str(path)!r}. {error!s:.300}") from error
-    except (
-        BadZipFile,
-        EOFError,
-        LookupError,
-        OverflowError,
-        RuntimeError,
-        SyntaxError,
-        TokenError,
-        TypeError,
-    ) as error:
-        cause = "It is nested too deeply" if isinstance(error, RecursionError) else "It is cut off or corrupt"
-        raise ValueError(f"{argument}: cannot load {str(path)!r}. {cause}: {error!r:.200}") from error
+        raise ValueError(f"{prefix} {error!s:.400}") from error
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:

@@ -70,7 +70,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, ModuleType):
         return [value.__name__]
     if isinstance(value, type):
-        own = [vars(kind) for kind in value.__mro__ if not _is_library(kind.__module__)]
+        own = [vars(kind) for kind in value.__mro__ if _is_own(kind)]
         return value.__name__, [item for kind in own for item in kind.items() if _is_behaviour(item[0])]
     if is_dataclass(value):
         return type(value), [getattr(value, field.name, None) for field in fields(value)]
@@ -78,8 +78,10 @@ def _parts(value: Any) -> Iterable[Any]:
         return [value.__wrapped__]
     if hasattr(value, "__array__"):
         return [np.asarray(value).tolist()]
-    if callable(value) or type(value).__name__.endswith("Namespace") or not _is_library(type(value).__module__):
+    if callable(value) or type(value).__name__.endswith("Namespace") or _is_own(type(value)):
         return type(value), getattr(value, "__name__", None), object.__getstate__(value)
+    if hasattr(type(value), "items"):  # a library's kind of settings
+        return value.items()
     return [type(value)]  # a logger, a file or a lock
 
 
@@ -95,9 +97,12 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet
             held.append(cell.cell_contents)
-    if not _is_library(module):
-        names = sorted(_names(function.__code__))
-        held += [function.__globals__[name] for name in names if name in function.__globals__]
+    names = sorted(_names(function.__code__))
+    read = [function.__globals__[name] for name in names if name in function.__globals__]
+    if _is_library(module):  # which may be the user's own project, installed
+        held += [value for value in read if isinstance(value, numbers.Number)]
+    else:
+        held += read
         for value in held:  # this grows, so that `package.config.RATE` is followed to its end
             if isinstance(value, ModuleType) and not _is_library(value.__name__):
                 reached = [vars(value)[name] for name in names if name in vars(value)]
@@ -109,8 +114,13 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*[_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)])
 
 
+def _is_own(kind: type) -> bool:
+    # A class that `exec` makes claims to be from builtins.
+    return not _is_library(kind.__module__) or (kind.__module__ == "builtins" and "__module__" in vars(kind))
+
+
 def _is_library(module: str) -> bool:
-    """A library's globals hold caches and registries that change, and no settings of the user's."""
+    """A library's globals hold caches and registries that change, so they are not followed."""
     package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None) or ""
     installed = "site-packages" in file or "dist-packages" in file
     return module != "__main__" and (installed or package == "fnn_functional" or package in sys.stdlib_module_names)

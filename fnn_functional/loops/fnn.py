@@ -8,7 +8,7 @@ from fnn_functional.core.errors import real_number, whole_number
 from fnn_functional.core.trees import Array
 from fnn_functional.loops.train import train
 from fnn_functional.nn import losses
-from fnn_functional.nn.activations import Activation
+from fnn_functional.nn.activations import Activation, as_activation
 from fnn_functional.nn.model import mlp
 from fnn_functional.nn.network import cost, forward
 from fnn_functional.nn.params import init
@@ -47,7 +47,8 @@ def fnn(
     check_finite("X", x)
     check_finite("Y", y)
     sizes = (x.shape[1], *[whole_number("hidden", size, least=1) for size in hidden], _outputs(losses.loss(loss), y))
-    model = mlp(sizes, hidden_activation, output_activation, loss)
+    inner = as_activation("hidden_activation", hidden_activation)
+    model = mlp(sizes, inner, as_activation("output_activation", output_activation), loss)
     optimizer = sgd(learn_rate if callable(learn_rate) else real_number("learn_rate", learn_rate))
     run = train(
         model, optimizer, init(model, seed), x, y, epochs=whole_number("max_iter", max_iter), tol=tol, seed=seed

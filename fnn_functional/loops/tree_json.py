@@ -31,9 +31,10 @@ def encode(tree: Tree, arrays: list[np.ndarray], path: Path = ()) -> Any:
     if isinstance(tree, float) and not isinstance(tree, np.generic):
         return tree if math.isfinite(tree) else {"float": str(tree)}
     if isinstance(tree, Run):
+        _checked_run(tree)
         return {"run": {field.name: child(field.name, getattr(tree, field.name)) for field in fields(Run)}}
     if isinstance(tree, State):
-        return {"state": {name: child(name, value) for name, value in tree._asdict().items()}}
+        return {"state": {name: child(name, value) for name, value in _checked_state(tree)._asdict().items()}}
     if isinstance(tree, Mapping):
         return {"dict": [[child(key, key), child(key, value)] for key, value in tree.items()]}
     if isinstance(tree, (tuple, list)):
@@ -104,14 +105,14 @@ def _is_count(value: Any) -> bool:
 
 def _checked_state(state: State) -> State:
     if not (_is_count(state.step) and _is_count(state.seed)):
-        raise ValueError("It is corrupt: a state's step and seed must be whole numbers from 0 to 2**63 - 1.")
+        raise ValueError("A state's step and seed must be whole numbers from 0 to 2**63 - 1.")
     return state
 
 
 def _checked_run(run: Run) -> Run:
     sound = (
         isinstance(run.state, State)
-        and isinstance(run.history, dict)
+        and isinstance(run.history, Mapping)
         and "cost" in run.history
         and all(
             isinstance(name, str) and isinstance(figures, np.ndarray) and figures.shape == (run.epochs,)
@@ -123,5 +124,5 @@ def _checked_run(run: Run) -> Run:
         and isinstance(run.moved, float)
     )
     if not sound:
-        raise ValueError("It is corrupt: the parts of its run do not fit together.")
+        raise ValueError("The parts of a run do not fit together: check its history, stopped and best_epoch.")
     return run
