@@ -53,10 +53,10 @@ def digest(value: Any) -> str:
 
 def _parts(value: Any) -> Iterable[Any]:
     """What a value's behaviour depends on, as far as Python lets us see."""
-    if isinstance(value, Mapping):
-        return ["mapping", *value.items()]
-    if isinstance(value, Sequence):
-        return value
+    own = _is_own(type(value))
+    if isinstance(value, (Mapping, Sequence)):
+        items = value.items() if isinstance(value, Mapping) else value
+        return [(type(value), object.__getstate__(value)) if own else None, *items]
     if isinstance(value, CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, FunctionType):
@@ -70,16 +70,24 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, ModuleType):
         return [value.__name__]
     if isinstance(value, type):
-        own = [vars(kind) for kind in value.__mro__ if _is_own(kind)]
-        return value.__name__, [item for kind in own for item in kind.items() if _is_behaviour(item[0])]
+        bodies = [vars(kind) for kind in value.__mro__ if _is_own(kind)]
+        return value.__name__, [item for body in bodies for item in body.items() if _is_behaviour(item[0])]
     if is_dataclass(value):
         return type(value), [getattr(value, field.name, None) for field in fields(value)]
+    if own or type(value).__name__.endswith("Namespace"):
+        return type(value), object.__getstate__(value)
     if hasattr(value, "__wrapped__"):  # past any cache
         return [value.__wrapped__]
     if hasattr(value, "__array__"):
-        return [np.asarray(value).tolist()]
-    if callable(value) or type(value).__name__.endswith("Namespace") or _is_own(type(value)):
-        return type(value), getattr(value, "__name__", None), object.__getstate__(value)
+        array = np.asarray(value)
+        return [array if array.dtype.kind in "biufc" else array.tolist()]
+    if callable(value):
+        return (
+            type(value),
+            getattr(value, "__name__", None),
+            getattr(value, "__self__", None),
+            object.__getstate__(value),
+        )
     if hasattr(type(value), "items"):  # a library's kind of settings
         return value.items()
     return [type(value)]  # a logger, a file or a lock

@@ -161,6 +161,10 @@ OPTIMIZERS = {
     "arguments": lambda n: written("rate = lambda step: 0.1 * (step < args.late)", args=Namespace(late=777 + n)),
     "module": lambda n: written("rate = lambda step: 0.1 * (step < m.settings.LATE)", m=settings_module(777 + n)),
     "installed": lambda n: written("rate = lambda step: 0.1 * (step < LATE)", LATE=777 + n, __name__="toolz"),
+    "list method": lambda n: ff.sgd(([0.1] * (777 + n) + [0.01]).__getitem__),
+    "tuple with code": lambda n: written(
+        f"class S(tuple):\n def __call__(self, step): return self[0] * (step < {777 + n})\nrate = S([0.1])"
+    ),
     "recursion": lambda n: written(f"rate = lambda step: 0.1 if step < 777 else {n} * rate(step - 777)"),
     "method": lambda n: written(
         f"class S:\n def at(self, step): return 0.1 * (step < self.late)\ns = S()\ns.late = {777 + n}\nrate = s.at"
