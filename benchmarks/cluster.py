@@ -5,6 +5,7 @@ yardstick is one core: a ratio near the number of workers means that more machin
 """
 
 import argparse
+import os
 import sys
 from functools import partial
 
@@ -12,7 +13,7 @@ import numpy as np
 
 import fnn_functional as ff
 from benchmarks.timing import best_times, print_table
-from fnn_functional.core.threads import core_limit, one_thread
+from fnn_functional.core.threads import THREADS_VARIABLE, core_limit, one_thread
 
 SMALL, LARGE = (32, 16, 1), (32, 256, 256, 1)
 # sizes, rows, chunks a worker, epochs
@@ -42,7 +43,7 @@ def training_row(client, options, sizes, rows, chunks, epochs, **plan):
     from fnn_functional.interop import dask as ffd
 
     model, rows, chunks = ff.mlp(sizes), rows // options.shrink, chunks * core_limit()
-    x = da.random.default_rng(0).standard_normal((rows, sizes[0]), np.float32, chunks=(-(-rows // chunks), -1))
+    x = da.random.default_rng(0).standard_normal((rows, sizes[0]), (-(-rows // chunks), -1), dtype=np.float32)
     x, y = client.persist([x, da.sin(x[:, 0]) * x[:, 1]])
     wait([x, y])
     job = model, ff.adam(1e-3), ff.init(model, dtype="float32")
@@ -81,6 +82,7 @@ def main(arguments=()):
     options = parser.parse_args(arguments)
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=core_limit(), **local) as cluster, Client(cluster) as client:
+        os.environ[THREADS_VARIABLE] = str(core_limit())  # LocalCluster has set OMP_NUM_THREADS=1 in this process
         header = ["Network", "Rows", "Chunks", "`ff.train`, one core", "All cores", "Cluster", "× one core"]
         print(f"Full batch on {core_limit()} workers, ms an epoch\n")
         print_table(header, (training_row(client, options, *case) for case in FULL_BATCH))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ def client(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("cluster"))
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
+        patch.dict(os.environ),  # a cluster sets OMP_NUM_THREADS and others in this process too
         dask.config.set({"temporary-directory": folder, "distributed.scheduler.allowed-failures": 1}),
         distributed.LocalCluster(
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False}, **options

@@ -1,16 +1,18 @@
 """A data set that stays where it is. Functions go to its blocks, and only their results come back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
-from toolz import partition_all
+from dask.optimization import cull
+from toolz import concat, merge, partition_all
 
 from fnn_functional.core.threads import one_thread
 from fnn_functional.core.trees import Tree, tree_leaves, tree_map, unflatten
@@ -48,10 +50,14 @@ class Shards:
         return owner if hasattr(owner, "scheduler_info") else None
 
     @cached_property
-    def _blocks(self) -> list[tuple[Any, ...]]:
-        # Optimized one by one, an x and a y that are cut from one table would each read it.
-        chunks = [array.to_delayed(optimize_graph=False).ravel() for array in tree_leaves(self.arrays)]
-        return list(zip(accumulate(self.heights, initial=0), self.heights, *chunks, strict=False))
+    def _graph(self) -> dict[Any, Any]:
+        """The tasks that make the chunks, as a plain dict: picking a few of them then takes no pass over the rest."""
+        # Not optimized: fused one by one, an x and a y that are cut from one table would each read it.
+        return merge(dict(array.__dask_graph__()) for array in tree_leaves(self.arrays))
+
+    @cached_property
+    def first_rows(self) -> list[int]:
+        return list(accumulate(self.heights, initial=0))
 
     def persisted(self) -> "Shards":
         """Load each block once. A cluster's workers spill to disk, and make lost blocks again from their recipe."""
@@ -66,26 +72,31 @@ class Shards:
             raise ValueError("weights: all are 0, which leaves nothing to learn from.")
         return replace(self, checked=True, mean_weight=mean_weight)
 
-    def map(self, function: BlockFunction, blocks: Iterable[int] | None = None) -> list[Any]:
+    def map(self, function: BlockFunction, blocks: Sequence[int] | None = None) -> list[Any]:
         """The function's result for each block, or for those with the given numbers."""
-        return self._computed(self._visits(function, range(len(self.heights)) if blocks is None else blocks))
+        return self._computed(*self._visits(function, range(len(self.heights)) if blocks is None else blocks))
 
     def sum(self, function: BlockFunction) -> Tree:
         """Add up the blocks' results on the workers, in an order that never depends on where or when they ran."""
-        parts = self._visits(function, range(len(self.heights)))
+        graph, parts = self._visits(function, range(len(self.heights)))
         while len(parts) > 1:
-            parts = [dask.delayed(_added)(*group) for group in partition_all(_FAN_IN, parts)]
-        return self._computed(parts)[0]
+            name = _new_name("add")
+            sums = {(name, place): (_added, *group) for place, group in enumerate(partition_all(_FAN_IN, parts))}
+            graph, parts = graph | sums, list(sums)
+        return self._computed(graph, parts)[0]
 
-    def _visits(self, function: BlockFunction, blocks: Iterable[int]) -> list[Any]:
-        visit = partial(
-            _visit, self.model, None if self.checked else self.dtype, self.mean_weight, np.geterr(), function
-        )
-        shared = dask.delayed(_same)(visit)  # one task, so that the parameters go to each worker once
-        return [dask.delayed(_block)(shared, *self._blocks[number]) for number in blocks]
+    def _visits(self, function: BlockFunction, blocks: Sequence[int]) -> tuple[dict[Any, Any], list[Any]]:
+        """A graph with a task for each block, and those tasks' keys."""
+        check_as, arrays = None if self.checked else self.dtype, tree_leaves(self.arrays)
+        chunks = {n: [(array.name, n, *[0] * (array.ndim - 1)) for array in arrays] for n in blocks}
+        graph, _ = cull(self._graph, list(concat(chunks.values())))
+        shared, name = _new_name("function"), _new_name("block")  # shared, so that it goes to each worker once
+        graph[shared] = _same, partial(_visit, self.model, check_as, self.mean_weight, np.geterr(), function)
+        visits = {(name, n): (_block, shared, self.first_rows[n], self.heights[n], *chunks[n]) for n in blocks}
+        return graph | visits, list(visits)
 
-    def _computed(self, tasks: list[Any]) -> list[Any]:
-        results = dask.compute(*tasks, scheduler=self.scheduler)
+    def _computed(self, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        results = self.scheduler(graph, keys)
         for result in results:
             if isinstance(result, Exception):
                 raise result
@@ -94,6 +105,10 @@ class Shards:
 
 def shards_of(model: Model, dtype: np.dtype, x: Any, y: Any, weights: Any = None) -> Shards:
     return Shards(model, dtype, aligned(model, x, y, weights), get_scheduler(cls=da.Array))
+
+
+def _new_name(job: str) -> str:
+    return f"fnn_{job}-{uuid4().hex}"
 
 
 def _same(value: Any) -> Any:

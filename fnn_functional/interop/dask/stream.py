@@ -5,9 +5,9 @@ here, shuffled and trained on, while the next is fetched. All windows but the la
 batch size. So uneven blocks make no short batches and no new machine code.
 """
 
+from bisect import bisect_left, bisect_right
 from concurrent.futures import Executor, Future
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class StreamRunner:
         self.orders = batches(np.arange(len(shards.heights)), **{**plan, "size": len(shards.heights)})
         self.windows = -(-shards.rows // window)
         self.held: dict[int, Future[Any]] = {}  # the windows in memory, by their number in the whole run
+        self.line: tuple[int, Any, Any] = (-1, [], [])  # an epoch, its order of blocks, and where each starts in it
 
     def advance(self, carry: Tree, start: int, stop: int) -> Stretch:
         outputs, per_epoch, per_window = [], self.data.per_epoch, self.window // self.data.size
@@ -75,14 +76,15 @@ class StreamRunner:
     def _fetched(self, number: int) -> Any:
         """A runner for a window's rows."""
         epoch, place = divmod(number, self.windows)
-        (order,), heights = self.orders[epoch], self.shards.heights
-        first_rows = list(accumulate(heights, initial=0))
-        ends = np.cumsum(np.take(heights, order)) - place * self.window  # of each block, from the window's start
-        inside = (ends > 0) & (ends - np.take(heights, order) < self.window)
-        blocks = {int(block): int(end) - heights[block] for block, end in zip(order[inside], ends[inside], strict=True)}
-        cuts = {first_rows[block]: slice(max(0, -start), self.window - start) for block, start in blocks.items()}
+        if epoch != self.line[0]:
+            (order,) = self.orders[epoch]
+            self.line = epoch, order.tolist(), [0, *np.cumsum(np.take(self.shards.heights, order)).tolist()]
+        _, order, starts = self.line
+        begin, end = place * self.window, min((place + 1) * self.window, self.shards.rows)
+        inside = range(bisect_right(starts, begin) - 1, bisect_left(starts, end))
+        cuts = {self.shards.first_rows[order[n]]: slice(max(0, begin - starts[n]), end - starts[n]) for n in inside}
         # In the order of their rows, so that data which fits one window trains just as it does in `ff.train`.
-        pieces = self.shards.map(partial(_cut, cuts), sorted(blocks))
+        pieces = self.shards.map(partial(_cut, cuts), sorted(order[n] for n in inside))
         arrays = map(np.concatenate, zip(*pieces, strict=True))
         seed = self.plan["seed"] + (place << 64)  # another shuffle for each window
         return self.runner(self.training.step, _go_on, batches(*arrays, **{**self.plan, "seed": seed}))
