@@ -1,0 +1,56 @@
+"""The Hessian of the cost, times a vector: the directional derivative of backpropagation."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fnn_functional.compiler.jit import jit
+from fnn_functional.core.dual import as_direction, jvp
+from fnn_functional.core.standin import has_stand_in
+from fnn_functional.core.trees import Array
+from fnn_functional.loops.engine import choose_engine
+from fnn_functional.nn.backprop import backpropagate
+from fnn_functional.nn.inputs import as_batch
+from fnn_functional.nn.model import Model, Params
+from fnn_functional.nn.params import as_params
+
+
+def hvp(
+    model: Model,
+    params: Params,
+    x: Any,
+    y: Any,
+    vector: Params,
+    weights: Any = None,
+    *,
+    key: Any = None,
+    engine: str = "auto",
+) -> Params:
+    """The exact Hessian of `cost` times `vector`. Both it and the result are shaped like `params`.
+
+    Dropout acts only with a `key`. `engine` is chosen as in `train`, since a solver calls this many times: the first
+    compiled call for a model and its shapes takes a moment. For a single product, pass `engine="numpy"`.
+
+    >>> import numpy as np, fnn_functional as ff
+    >>> model = ff.mlp((1, 1))
+    >>> hvp(model, ff.init(model), [[1], [3]], [0, 0], ((np.ones((1, 1)), np.zeros(1)),))
+    ((array([[10.]]), array([4.])),)
+    """
+    params = as_params(model, params)
+    arrays = params, as_direction("vector", params, vector), *as_batch(model, params[0][0].dtype, x, y, weights)
+    if choose_engine(engine, replace(model, init=None)) == "numpy" or has_stand_in((arrays, key)):
+        return _product(model, *arrays, key)
+    return _compiled_product(model, *arrays, key)
+
+
+def _product(model: Model, params: Params, vector: Params, x: Array, y: Array, weights: Array, key: Any) -> Params:
+    def gradient(point: tuple[Params, Array, Array]) -> Params:
+        return backpropagate(model, *point[:2], y, point[2], key, with_cost=False)[1]
+
+    # x and the weights do not move, but must be dual numbers, since a plain array's `.dot` takes none.
+    weights = np.ones(len(x), x.dtype) if weights is None else weights
+    return jvp(gradient, (params, x, weights), (vector, np.zeros_like(x), np.zeros_like(weights)))[1]
+
+
+_compiled_product = jit(_product)
