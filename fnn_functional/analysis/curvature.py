@@ -1,6 +1,7 @@
 """The Hessian of the cost, times a vector: the directional derivative of backpropagation."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,16 @@ def hvp(
     """
     params = as_params(model, params)
     arrays = params, as_direction("vector", params, vector), *as_batch(model, params[0][0].dtype, x, y, weights)
-    if choose_engine(engine, replace(model, init=None)) == "numpy" or has_stand_in((arrays, key)):
-        return _product(model, *arrays, key)
-    return _compiled_product(model, *arrays, key)
+    try:
+        compiles = _compiles(model, engine)
+    except TypeError:  # a piece of the user's has no hash
+        compiles = _compiles.__wrapped__(model, engine)
+    return (_compiled_product if compiles and not has_stand_in((arrays, key)) else _product)(model, *arrays, key)
+
+
+@lru_cache(maxsize=32)  # looking through a model's pieces takes longer than a small compiled product
+def _compiles(model: Model, engine: str) -> bool:
+    return choose_engine(engine, replace(model, init=None)) == "compiled"
 
 
 def _product(model: Model, params: Params, vector: Params, x: Array, y: Array, weights: Array, key: Any) -> Params:

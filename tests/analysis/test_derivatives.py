@@ -1,6 +1,6 @@
 import importlib.util
 import tracemalloc
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -109,7 +109,6 @@ def test_agreement_with_torch():
     torch = pytest.importorskip("torch")
     functional = torch.nn.functional
     params, x, y, vector = problem(EVERYTHING)
-    point, unravel = ff.ravel(params)
 
     def logits(point, x):
         pieces = point.split([leaf.size for leaf in ff.tree_leaves(params)])
@@ -122,7 +121,7 @@ def test_agreement_with_torch():
         z, penalty = logits(point, torch.tensor(x))
         return functional.cross_entropy(z, torch.tensor(y), reduction="none") + penalty
 
-    peer, point = torch.autograd.functional, torch.tensor(point)
+    peer, point = torch.autograd.functional, torch.tensor(flat(params))
     for_params, for_x = peer.jacobian(lambda p, x: logits(p, x)[0].softmax(1), (point, torch.tensor(x)))
     wanted = (
         peer.vhp(lambda p: costs(p).mean(), point, torch.tensor(flat(vector)))[1],
@@ -189,6 +188,30 @@ def test_they_can_be_differentiated_in_turn():
 def test_they_compile():
     arguments = problem(EVERYTHING)
     assert_close(flat(ff.jit(all_of)(EVERYTHING, *arguments)), flat(all_of(EVERYTHING, *arguments)), 1e-12)
+
+
+def test_hvp_on_each_engine(engine):
+    model = ff.mlp((3, 4, 2), "tanh", dropout=0.3)
+    for seed in (0, 1):  # the second call must reuse nothing but the code
+        (params, x, y, vector), weights = problem(model, seed=seed), np.arange(5.0) + seed
+        got = ff.hvp(model, params, x, y, vector, weights, key=seed, engine=engine)
+        assert_close(flat(got), flat(hvp(model, params, x, y, vector, weights, key=seed)), 1e-12)
+        assert all(leaf.flags.writeable for leaf in ff.tree_leaves(got))
+
+
+def test_hvp_never_freezes_a_users_piece():
+    @dataclass
+    class Wave:  # it can change, and has no hash
+        frequency: float
+
+        def __call__(self, z):
+            return np.sin(self.frequency * z)
+
+    model = ff.mlp((3, 4, 2), ff.Activation(wave := Wave(2.0)))
+    arguments = problem(model)
+    ff.hvp(model, *arguments)
+    wave.frequency = 1.0
+    assert_close(flat(ff.hvp(model, *arguments)), flat(hvp(ff.mlp((3, 4, 2), "sin"), *arguments)), 1e-12)
 
 
 def test_bad_input():

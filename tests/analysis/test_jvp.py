@@ -173,6 +173,18 @@ def test_activations_to_third_order(name):
             slope = derivative(slope)
 
 
+@pytest.mark.parametrize("name", sorted(set(ACTIVATIONS) - {"linear", "relu", "leaky_relu"}))
+def test_activations_agree_with_torch(name):
+    torch = pytest.importorskip("torch")
+    z = torch.linspace(-15, 15, 40, dtype=torch.float64, requires_grad=True)
+    function = getattr(torch.nn.functional, name, None) or getattr(torch, name)
+    theirs = function(z, approximate="tanh") if name == "gelu" else function(z)
+    for order in (1, 2, 3):
+        (theirs,) = torch.autograd.grad(theirs.sum(), z, create_graph=True)
+        ours = derivative(ACTIVATIONS[name].value, order=order)(z.detach().numpy())
+        assert_allclose(ours, theirs.detach().numpy(), rtol=0, atol=1e-12)
+
+
 def test_tails_keep_their_digits():
     for name in ("sigmoid", "softplus", "elu"):
         assert_allclose(derivative(ACTIVATIONS[name].value, order=3)(-200.0), np.exp(-200), rtol=1e-13)
