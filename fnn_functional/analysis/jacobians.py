@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from fnn_functional.analysis.memory import check_fits
+from fnn_functional.core.dual import jvp
 from fnn_functional.core.errors import look_up
 from fnn_functional.core.trees import Array, tree_map
 from fnn_functional.nn.backprop import Signal, Tape, backward_pass, loss_delta, penalized, prediction_for_loss, record
 from fnn_functional.nn.inputs import as_batch, as_dtype, shaped_batch, shaped_inputs
 from fnn_functional.nn.model import Model, Params
+from fnn_functional.nn.network import forward
 from fnn_functional.nn.params import as_params
 
 _GROUP_ENTRIES = 1 << 20  # outputs share a backward pass until its deltas have this many entries
+_MANY_OUTPUTS = 8  # for each input; past that, a forward pass for each input is the shorter way
 
 
 def per_example_grads(model: Model, params: Params, x: Any, y: Any, weights: Any = None, *, key: Any = None) -> Params:
@@ -55,6 +58,9 @@ def jacobian(
     columns, copies = look_up("wrt", wrt, {"inputs": (model.sizes[0], 2), "params": (parameter_count(model), 1)})
     leading = (*x.shape[:-1], model.sizes[-1])
     check_fits("jacobian: the result", (*leading, columns), params[0][0].dtype, copies, "Pass fewer rows at a time.")
+    if wrt == "inputs" and model.sizes[-1] > _MANY_OUTPUTS * columns:
+        outputs_of, x = partial(forward, model, params, key=key, logits=logits), as_dtype(x, params[0][0].dtype)
+        return np.stack([jvp(outputs_of, x, np.broadcast_to(unit, x.shape))[1] for unit in np.eye(columns)], axis=-1)
     tape = _recorded(model, params, x, key)
     if wrt == "params":
         signals, _ = _pull_back(model, params, tape, range(model.sizes[-1]), logits)

@@ -143,6 +143,18 @@ def test_groups_of_outputs_change_nothing(monkeypatch, entries):
     assert_close(flat(all_of(EVERYTHING, *arguments)), whole, 1e-14)
 
 
+@pytest.mark.parametrize("options", [{}, {"key": 3, "logits": True}])
+def test_a_jacobian_with_many_outputs_goes_forward(monkeypatch, options):
+    model = ff.mlp((2, 4, 4, 20), "silu", loss="ce", dropout=0.3, layer_norm=True, residual=True)
+    params, x, _, _ = problem(model, dtype="float32")
+    with monkeypatch.context() as patch:
+        patch.delattr(jacobians, "backward_pass")
+        forwards = [ff.jacobian(model, params, rows, **options) for rows in (x, x[0])]
+    monkeypatch.setattr(jacobians, "_MANY_OUTPUTS", 100)
+    for got, rows in zip(forwards, (x, x[0]), strict=True):
+        assert_close(got, ff.jacobian(model, params, rows, **options), 1e-5)
+
+
 @pytest.mark.parametrize("model", [EVERYTHING, ff.mlp((3, 1)), ff.mlp((3, 3, 2), "linear", layer_norm=True)], ids=repr)
 def test_results_keep_the_dtype_and_are_the_callers_own(model):
     params, x, y, vector = problem(model, dtype="float32")
