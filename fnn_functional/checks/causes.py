@@ -48,7 +48,7 @@ def likely_cause(leaf: LeafReport, value: ndarray, gradient: ndarray, counts: Ma
             return f"a missing term: the gradient lacks {factor:.4g} {description}"
     if wrong.sum() > 1 and (factor := multiple(numeric[wrong], claimed[wrong], margin[wrong])):
         return f"{_factor(1 / factor, counts)}, in some entries only"
-    return None
+    return "a wrong or missing term: no sign, factor or transpose fits"
 
 
 def common_cause(leaves: Sequence[LeafReport]) -> str | None:

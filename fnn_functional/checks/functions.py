@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from fnn_functional.checks.judge import choose_probes, generator, judge
-from fnn_functional.checks.objective import Arrays, Objective, Point, Probe
+from fnn_functional.checks.objective import Arrays, Objective, Point, Probe, rounding_of
 from fnn_functional.checks.report import Report
 from fnn_functional.checks.slopes import estimate
 from fnn_functional.core.arrays import as_numbers
@@ -97,7 +97,11 @@ def leaf_names(root: str, tree: Tree) -> list[str]:
 def _check(point: Point, method: str, seed: int) -> Report:
     rng = generator(seed)
     with np.errstate(all="ignore"):
-        return judge(point, choose_probes(point, range(len(point.arrays)), method, rng), rng)
+        probes = choose_probes(point, range(len(point.arrays)), method, rng)
+        if probes and point.cost == 0:  # it may have underflowed or cancelled, and 0 has no last digit to go by
+            elsewhere = [point.cost_at([factor * array for array in point.arrays]) for factor in (0, -1)]
+            point = Point(point.objective._replace(noise=rounding_of(np.array(elsewhere))), point.arrays)
+        return judge(point, probes, rng, {})
 
 
 def _check_callable(**functions: Any) -> None:
@@ -137,7 +141,7 @@ def _point(f: Callable, df: Callable, params: Tree, names: Sequence[str], argume
 
 def _matching_leaves(argument: str, params: Tree, claim: Tree) -> list[Any]:
     """The parts of `claim` in the places of the leaves of `params`. An array may stand for a list of numbers."""
-    if isinstance(params, (tuple, list)) and getattr(claim, "ndim", 0):
+    if isinstance(params, (tuple, list)) and getattr(claim, "ndim", 0) > 0:
         claim = list(claim)
     if not isinstance(params, BRANCHES):
         return [] if params is None else [claim]

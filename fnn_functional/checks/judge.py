@@ -17,6 +17,11 @@ MOST_COORDINATES = 5_000  # in a tree that is checked one coordinate at a time
 _DIRECTIONS, _SAMPLED_ENTRIES = 3, 8
 _NUDGE = 1e-3
 
+_KINK = "The point is on a kink, where the slopes to the left and right differ and no one value is right."
+_RIGHT_NEARBY = "The slopes that this point could not settle are right at a point close by."
+_WRONG_NEARBY = "The table shows a point close by, since the given one could not settle these slopes."
+_NOTHING = "Nothing could be decided: no slope stands out from the rounding error of the cost, here or close by."
+
 
 def generator(seed: Any) -> "np.random.Generator":
     return np.random.default_rng(whole_number("seed", seed))
@@ -36,9 +41,7 @@ def choose_probes(point: Point, leaves: Iterable[int], method: str, rng: "np.ran
     return [Probe(leaf, np.arange(size) if size <= most else directions(leaf)) for leaf, size in sizes.items()]
 
 
-def judge(
-    point: Point, probes: Sequence[Probe], rng: "np.random.Generator", counts: Mapping[str, int] | None = None
-) -> Report:
+def judge(point: Point, probes: Sequence[Probe], rng: "np.random.Generator", counts: Mapping[str, int]) -> Report:
     """Check the claimed gradient at `point`. Call it with NumPy's floating-point warnings off."""
     method: Any = "directions" if any(probe.by_direction for probe in probes) else "coordinates"
     if not probes:
@@ -50,15 +53,17 @@ def judge(
         note = "The cost changes from one call to the next. Fix its randomness, such as a dropout key, and check again."
         return Report("undecided", method, (), notes=(note,))
 
-    leaves, notes = _examine(point, probes, counts or {}), []
-    verdict = _verdict(leaves)
-    if kinks := sum(leaf.count("kink") for leaf in leaves):
-        notes.append(f"At a kink the slopes to the left and right differ, so no one value is right ({kinks} here).")
-    if verdict == "undecided" or (kinks and verdict == "passed"):
-        verdict, leaves, note = _look_nearby(point, probes, leaves, rng, counts or {})
+    leaves, notes = _examine(point, probes, counts), []
+    if any(leaf.count("kink") for leaf in leaves):
+        notes.append(_KINK)
+    if notes or _verdict(leaves) == "undecided":
+        verdict, leaves, note = _look_nearby(point, probes, leaves, rng, counts)
         notes.append(note)
-    elif blind := [leaf.name for leaf in leaves if leaf.count("rounding") and not leaf.count("right")]:
-        notes += [f"Not confirmed, as rounding hides their slopes: {', '.join(blind[:6])}."] * (verdict == "passed")
+    else:
+        verdict = _verdict(leaves)
+    blind = [leaf.name for leaf in leaves if leaf.count("rounding") and not leaf.count("right")]
+    if blind and _verdict(leaves) == "passed":
+        notes.append(f"Not confirmed, as rounding hides their slopes: {', '.join(blind[:6])}.")
     if point.cost.dtype == np.float32:
         notes.append("The cost came back as float32, so only coarse errors show. Compute it in float64 if you can.")
     return Report(verdict, method, leaves, common_cause(leaves), notes=tuple(filter(None, notes)))
@@ -142,38 +147,32 @@ def _look_nearby(
 ) -> tuple[Verdict, tuple[LeafReport, ...], str]:
     """A kink or a stationary point cannot show whether the gradient's code is right, but a point beside it can."""
     verdict, nearby = _verdict(leaves), Point(point.objective, nudged(point, rng))
-    again = [
-        Probe(probe.leaf, probe.along[leaf.status == "kink"]) if verdict == "passed" else probe
-        for probe, leaf in zip(probes, leaves, strict=True)
-        if verdict != "passed" or leaf.count("kink")
-    ]
-    if np.isfinite(nearby.cost_with(0, nearby.arrays[0])) and not _not_finite(nearby):
-        if not all(map(np.array_equal, nearby.gradient, point.gradient)):
-            there = _examine(nearby, again, counts)
-            if _verdict(there) == "failed":
-                return (
-                    "failed",
-                    there,
-                    "The table shows a point close by, as the given one could not settle these slopes.",
-                )
-            if _verdict(there) == "passed":
-                return "passed", leaves, "What the given point could not settle is right at a point close by."
-        else:  # the claim may be meant for the given point alone, so all that is left is the range of its two slopes
-            leaves = tuple(map(_wrong_outside_its_kink, leaves))
-            bounded = any(np.any((leaf.status == "kink") & (leaf.claimed != 0)) for leaf in leaves)
-            verdict = _verdict(leaves)
-            verdict = (
-                "passed"
-                if verdict == "undecided" and (bounded or any(leaf.count("kink") for leaf in leaves))
-                else verdict
-            )
-    note = "Nothing could be decided: no slope stands out from the rounding error of the cost, here or close by."
-    return verdict, leaves, note if verdict == "undecided" else ""
+    if not np.isfinite(nearby.cost_at(nearby.arrays)) or _not_finite(nearby):
+        return verdict, leaves, _NOTHING * (verdict == "undecided")
+    if all(map(np.array_equal, nearby.gradient, point.gradient)):
+        # The claim may be meant for the given point alone. All that can be asked is that it lie between the two slopes.
+        leaves = tuple(
+            _relabelled(leaf, (leaf.status == "kink") & (abs(leaf.claimed - leaf.numeric) > leaf.uncertainty), "wrong")
+            for leaf in leaves
+        )
+        if _verdict(leaves) != "undecided":
+            return _verdict(leaves), leaves, ""
+        return ("passed", leaves, "") if any(leaf.count("kink") for leaf in leaves) else (verdict, leaves, _NOTHING)
+    if verdict == "failed" and point.objective.separable:
+        return verdict, leaves, ""
+    # Two kinks in a row can cancel into a smooth slope that the chain rule misses, so wrong slopes get a retrial too.
+    doubts = [np.isin(leaf.status, ("kink", "wrong")) | (verdict == "undecided") for leaf in leaves]
+    again = [Probe(p.leaf, p.along[doubt[: len(p.along)]]) for p, doubt in zip(probes, doubts, strict=True)]
+    there = _examine(nearby, [probe for probe in again if len(probe.along)], counts)
+    if _verdict(there) == "failed" and verdict != "failed":
+        return "failed", there, _WRONG_NEARBY
+    if _verdict(there) == "passed":
+        return "passed", tuple(_relabelled(leaf, leaf.status == "wrong", "kink") for leaf in leaves), _RIGHT_NEARBY
+    return verdict, leaves, _NOTHING * (verdict == "undecided")
 
 
-def _wrong_outside_its_kink(leaf: LeafReport) -> LeafReport:
-    outside = (leaf.status == "kink") & (np.abs(leaf.claimed - leaf.numeric) > leaf.uncertainty)
-    return replace(leaf, status=np.where(outside, "wrong", leaf.status))
+def _relabelled(leaf: LeafReport, which: ndarray, status: str) -> LeafReport:
+    return replace(leaf, status=np.where(which, status, leaf.status), cause=leaf.cause if status == "wrong" else None)
 
 
 def nudged(point: Point, rng: "np.random.Generator") -> Arrays:

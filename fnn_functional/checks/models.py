@@ -10,8 +10,8 @@ from numpy import ndarray
 
 from fnn_functional.checks.functions import leaf_names
 from fnn_functional.checks.judge import choose_probes, generator, judge, nudged
-from fnn_functional.checks.objective import Arrays, Objective, Point
-from fnn_functional.checks.pieces import check_activation, check_loss, rounding_of
+from fnn_functional.checks.objective import Arrays, Objective, Point, rounding_of
+from fnn_functional.checks.pieces import check_loss, judge_activation
 from fnn_functional.checks.report import Report
 from fnn_functional.checks.stacked import stacked_shifts
 from fnn_functional.core.trees import tree_leaves, unflatten
@@ -20,6 +20,10 @@ from fnn_functional.nn.inputs import as_batch
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.nn.network import grad, vjp
 from fnn_functional.nn.params import as_params
+
+_RANDOM_POINTS = 8
+_PIECE_ENTRIES = 20_000  # enough to show what is wrong with an activation
+_ELSEWHERE = "The given point decides nothing, as its units are dead or saturated. The table shows a random one."
 
 
 def check_model(
@@ -51,19 +55,22 @@ def check_model(
         groups = range(len(arrays) - 1), [len(arrays) - 1]
         probes = [probe for leaves in groups for probe in choose_probes(point, leaves, method, rng)]
         report = judge(point, probes, rng, {"the number of rows": len(x), "the number of outputs": model.sizes[-1]})
-        if report and not any(leaf.count("rounding") and not leaf.count("right") for leaf in report.leaves):
+        if report and all(leaf.count("right") and not leaf.count("kink") for leaf in report.leaves):
             return report
+        for name, array in [*zip(point.objective.names, point.arrays, strict=True), ("y", y)]:
+            if report.verdict == "failed" and not np.isfinite(array).all():
+                return replace(report, notes=(*report.notes, f"{name} holds NaN or an infinity."))
         places = (point.arrays, nudged(point, rng)) if report.verdict == "failed" else (point.arrays,)
         pieces = (found for at in places for found in _pieces(model, unflatten(params, at[:-1]), at[-1], y, key))
-        return _with_blame(report, pieces, point)
+        return _with_blame(report, pieces)
 
     with np.errstate(all="ignore"):
         objective = _objective(model, params, y, weights, key)
         report = check(Point(objective, arrays))
-        if report.verdict == "undecided" and report.leaves:
+        for _ in range(_RANDOM_POINTS if report.verdict == "undecided" and report.leaves else 0):
             retry = check(Point(objective, [_unsaturated(array, rng) for array in arrays]))
-            note = "The given point decides nothing, as when every unit is saturated. The table shows a random one."
-            return report if retry.verdict == "undecided" else replace(retry, notes=(note, *retry.notes))
+            if retry.verdict != "undecided":
+                return replace(retry, notes=(_ELSEWHERE, *retry.notes))
         return report
 
 
@@ -94,20 +101,20 @@ def _unsaturated(array: ndarray, rng: "np.random.Generator") -> ndarray:
 
 def _pieces(model: Model, params: Params, x: ndarray, y: ndarray, key: Any) -> Iterator[tuple[str, ndarray, Report]]:
     """Check each piece alone, on what it is given in this model. Yields its name, that input, and its report."""
-    tape = record(model, params, x, key)
+    tape, alone = (
+        record(model, params, x, key),
+        partial(judge_activation, rng=generator(0), most_entries=_PIECE_ENTRIES),
+    )
     for layer, (activation, (*_, z, _a, _mask)) in enumerate(zip(model.hidden, tape.hidden, strict=True)):
-        yield f"the activation of hidden layer {layer}, {activation!r}", z, check_activation(activation, z)
+        yield f"the activation of hidden layer {layer}, {activation!r}", z, alone(activation, z)
     if not model.loss.from_logits:
-        yield f"the output activation, {model.output!r}", tape.logits, check_activation(model.output, tape.logits)
+        yield f"the output activation, {model.output!r}", tape.logits, alone(model.output, tape.logits)
     prediction = prediction_for_loss(model, tape.logits)
     yield f"the loss, {model.loss!r}", prediction, check_loss(model.loss, prediction, y)
 
 
-def _with_blame(report: Report, pieces: Iterator[tuple[str, ndarray, Report]], point: Point) -> Report:
+def _with_blame(report: Report, pieces: Iterator[tuple[str, ndarray, Report]]) -> Report:
     """Add the faulty pieces to a report. They can also show a fault that rounding hid in the whole model."""
-    for name, array in zip(point.objective.names, point.arrays, strict=True):
-        if report.verdict == "failed" and not np.isfinite(array).all():
-            return replace(report, notes=(*report.notes, f"{name} holds NaN or an infinity."))
     faulty: dict[str, Report] = {}
     for name, given, found in pieces:
         if found.verdict == "failed" and np.isfinite(given).all():  # a piece is not to blame for a NaN that it is given

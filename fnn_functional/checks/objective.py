@@ -56,7 +56,21 @@ class Point:
     @cached_property
     def scales(self) -> Arrays:
         """For each leaf, a flat guess at each entry's scale: its size, but no less than a typical entry's."""
-        return [np.maximum(np.abs(array.ravel()), _typical_size(array)) for array in self.arrays]
+        return [np.maximum(np.abs(array.ravel()), self._typical_size(leaf)) for leaf, array in enumerate(self.arrays)]
+
+    def _typical_size(self, leaf: int) -> float:
+        array = self.arrays[leaf]
+        sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+        if sizes.size:
+            return float(np.partition(sizes, (sizes.size - 1) // 2)[(sizes.size - 1) // 2])
+        # Zeros say nothing of their units. Start from 1, and go on while the cost hardly moves, and in a straight line.
+        size, change = 1.0, self.cost_with(leaf, np.ones_like(array)) - self.cost
+        while 0 < abs(change) < 1e-6 * abs(self.cost):
+            further = self.cost_with(leaf, np.full_like(array, 100 * size)) - self.cost
+            if not abs(further - 100 * change) < 10 * abs(change):
+                break
+            size, change = 100 * size, further
+        return size
 
     @cached_property
     def shifted(self) -> Shifted:
@@ -70,12 +84,15 @@ class Point:
 
         return np.array(list(map(cost, indices, steps)))
 
-    def cost_with(self, leaf: int, array: ndarray) -> float:
-        """The cost with one leaf replaced, or NaN where the function refuses it."""
+    def cost_at(self, arrays: Arrays) -> float:
+        """The cost somewhere else, or NaN where the function refuses to go."""
         try:
-            return float(self.objective.cost([*self.arrays[:leaf], array, *self.arrays[leaf + 1 :]]))
-        except Exception:  # it ran at the point itself, so this step has left its domain
+            return float(self.objective.cost(arrays))
+        except Exception:  # it ran at the point itself, so these arrays are outside its domain
             return np.nan
+
+    def cost_with(self, leaf: int, array: ndarray) -> float:
+        return self.cost_at([*self.arrays[:leaf], array, *self.arrays[leaf + 1 :]])
 
     def cost_along(self, leaf: int, direction: ndarray, step: float) -> float:
         array = self.arrays[leaf]
@@ -132,7 +149,6 @@ def eps_of(array: ndarray) -> float:
     return max(EPS, float(np.finfo(array.dtype).eps)) if array.dtype.kind == "f" else EPS
 
 
-def _typical_size(array: ndarray) -> float:
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
-    middle = (sizes.size - 1) // 2
-    return float(np.partition(sizes, middle)[middle]) if sizes.size else 1.0
+def rounding_of(values: ndarray) -> float:
+    """The error that is left where numbers of this size have cancelled, as they do in a saturated function."""
+    return EPS * float(np.abs(values).max(where=np.isfinite(values), initial=0))

@@ -6,9 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from fnn_functional.checks.judge import choose_probes, generator, judge
-from fnn_functional.checks.objective import Objective, Point, Shifted
+from fnn_functional.checks.objective import Objective, Point, Probe, Shifted, rounding_of
 from fnn_functional.checks.report import Report
-from fnn_functional.checks.slopes import EPS
 from fnn_functional.core.arrays import as_numbers
 from fnn_functional.nn import activations, losses
 from fnn_functional.nn.activations import Activation, Softmax
@@ -32,13 +31,17 @@ def check_activation(activation: Activation | str, z: Any = None, *, seed: int =
         z = np.concatenate([sizes, -sizes]).reshape(-1, _COLUMNS)
     z = np.array(as_numbers("z", z), np.float64, order="C", ndmin=1)
     with np.errstate(all="ignore"):
-        if isinstance(activation, Softmax):
-            point, method = Point(_projected(activation, rng.normal(size=z.shape)), [z]), "auto"
-        elif _mixes_entries(activation, z):
-            return Report("failed", "coordinates", (), "it is not elementwise: one entry's value depends on another")
-        else:
-            point, method = Point(_elementwise(activation, z), [z]), "coordinates"
-        return judge(point, choose_probes(point, [0], method, rng), rng)
+        return judge_activation(activation, z, rng, most_entries=z.size)
+
+
+def judge_activation(activation: Activation, z: ndarray, rng: "np.random.Generator", most_entries: int) -> Report:
+    if isinstance(activation, Softmax):
+        point = Point(_projected(activation, rng.normal(size=z.shape)), [z])
+        return judge(point, choose_probes(point, [0], "auto", rng), rng, {})
+    if _mixes_entries(activation, z):
+        return Report("failed", "coordinates", (), "it is not elementwise: one entry's value depends on another")
+    entries = np.sort(rng.choice(z.size, min(z.size, most_entries), replace=False))
+    return judge(Point(_elementwise(activation, z), [z]), [Probe(0, entries)] if z.size else [], rng, {})
 
 
 def check_loss(loss: Loss | str, prediction: Any = None, y: Any = None, *, seed: int = 0) -> Report:
@@ -62,11 +65,6 @@ def check_loss(loss: Loss | str, prediction: Any = None, y: Any = None, *, seed:
         point, (rows, outputs) = Point(objective, [prediction]), prediction.shape
         counts = {"the number of rows": rows, "the number of outputs": outputs}
         return judge(point, choose_probes(point, [0], "auto", rng), rng, counts)
-
-
-def rounding_of(values: ndarray) -> float:
-    """The error that is left where numbers of this size have cancelled, as they do in a saturated function."""
-    return EPS * float(np.abs(values).max(where=np.isfinite(values), initial=0))
 
 
 def _mixes_entries(activation: Activation, z: ndarray) -> bool:

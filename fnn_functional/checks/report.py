@@ -1,5 +1,6 @@
 """The result of a check, as data, as text and as HTML."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,7 +49,9 @@ class LeafReport:
         """The leaf's row of the table."""
         directions, worst = int(np.count_nonzero(self.indices < 0)), self.worst
         entries = len(self.indices) - directions
-        checked = f"{directions} directions" + f" + {entries}" * bool(entries) if directions else f"all {entries}"
+        checked = f"all {entries}" if entries == math.prod(self.shape) else f"{entries} of {math.prod(self.shape)}"
+        if directions:
+            checked = f"{directions} directions" + (f", {entries} entries" if entries else "")
         result = ", ".join(f"{count} {word}" for status, word in _WORDS.items() if (count := self.count(status)))
         index = self.index(worst)
         place = "a direction" if index is None else str(list(index)) if index else ""

@@ -19,7 +19,12 @@ DECISIVE = 0.01  # agreement counts as evidence only where the uncertainty is be
 
 _RATIO = 3.7  # between steps; not a power of 2, whose multiples would all round alike
 _TYPICAL_STEP = 6.1e-6  # about the cube root of EPS
-_RUNGS, _HALVINGS, _ROUNDS, _EXAMINED = 80, 24, 8, 8
+_LEAST_STEP = 1e-40
+_FEW_LINES = 500
+_RUNGS = 120
+_HALVINGS = 24  # in the search for a jump
+_ROUNDS = 8  # of finding more rounding error and climbing again
+_EXAMINED = 8  # lines searched for jumps in the first round; if their disagreement stands, so does the others'
 
 
 @dataclass(frozen=True)
@@ -120,11 +125,17 @@ def _glance(lines: Lines, claimed: ndarray, noise: ndarray) -> tuple[Slopes, nda
     """Try the shortest step that could confirm each claim. Six digits do not agree by chance, so most end here."""
     every, size = np.arange(len(claimed)), np.abs(claimed)
     rounding, tolerance = _rounding(lines, every, noise, size, 0), lines.precision * size
-    step = np.clip(11 * rounding / tolerance, 1e-20 * lines.scale, 1.1e-3 * lines.scale)
+    step = np.clip(2.3 * rounding / tolerance, _LEAST_STEP * lines.scale, 1.1e-3 * lines.scale)
     step = np.where(size == 0, lines.reach / 101, step)
-    right, left = _secants(lines, every, step)
-    numeric, gap = (right + left) / 2, right - left
     tolerance = np.where(size == 0, 4 * rounding / step, tolerance)
+    right = (lines.values(every, step) - lines.origin) / step
+    # One side can confirm a claim, less one digit, which halves a long check. Kinks need both, and most sit at 0.
+    eligible = (size > 0) & (lines.position > 0) & (len(every) > _FEW_LINES)
+    confirmed = eligible & (np.abs(right - claimed) <= 10 * tolerance)
+    tolerance = np.where(confirmed, 10 * tolerance, tolerance)
+    left, both = right.copy(), np.flatnonzero(~confirmed)
+    left[both] = (lines.origin[both] - lines.values(both, -step[both])) / step[both]
+    numeric, gap = (right + left) / 2, right - left
     agrees = (np.abs(numeric - claimed) <= tolerance) & (np.abs(gap) <= np.maximum(0.1 * size, tolerance))
     return Slopes(numeric, tolerance, np.where(agrees, 0, gap), step), np.flatnonzero(~agrees)
 
@@ -136,7 +147,7 @@ def _climb(
     claimed, scale, steepness = claimed[which], lines.scale[which], steepness[which]
     reach, precision = lines.reach[which], lines.precision[which]
     step = 1e3 * _rounding(lines, which, noise, steepness, 0) / steepness
-    step = np.clip(step, 1e-20 * scale, np.where(lines.eps > EPS, 1e-4, _TYPICAL_STEP) * scale)
+    step = np.clip(step, _LEAST_STEP * scale, np.where(lines.eps > EPS, 1e-4, _TYPICAL_STEP) * scale)
     best = Slopes(np.full(len(which), np.nan), np.full(len(which), np.inf), np.zeros(len(which)), step.copy())
     low, high = np.full((2, len(which)), -np.inf), np.full((2, len(which)), np.inf)  # for the slope and the gap
     bend, rungs, live = np.zeros(len(which)), np.zeros(len(which), int), np.arange(len(which))

@@ -6,6 +6,7 @@ before it is trusted, since a user's piece may mix rows, or hold a constant for 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from fnn_functional.nn.activations import Activation
 from fnn_functional.nn.backprop import Tape, forward_pass, prediction_for_loss, record
 from fnn_functional.nn.model import Model, Params
 
-_BATCH_ENTRIES = 1 << 16  # a layer's worth of the tall batch stays in the cache
+_BATCH_ENTRIES = 1 << 14  # a layer's worth of the tall batch stays in the cache
 
 
 def stacked_shifts(model: Model, like: Params, y: ndarray, weights: Any, key: Any, point: Point) -> Shifted:
@@ -56,29 +57,34 @@ class _Stack:
     def shifted(self, leaf: int, indices: ndarray, steps: ndarray) -> ndarray:
         places = [(layer, part) for layer, parts in enumerate(self.params) for part in range(len(parts))]
         if leaf == len(places):
-            count = max(1, _BATCH_ENTRIES // max(self.model.sizes))
-            change, place = self._change_by_input, ()
+            change, entries = self._change_by_input, max(self.model.sizes)
         else:
-            count = max(1, _BATCH_ENTRIES // (max(self.model.sizes[places[leaf][0] + 1 :]) * len(self.y)))
-            change, place = self._change_by_parameter, places[leaf]
+            layer, part = places[leaf]
+            change = partial(self._change_by_parameter, layer, part)
+            entries = max(self.model.sizes[layer + 1 :]) * len(self.y)
+        count = max(1, _BATCH_ENTRIES // entries)
         chunks = (slice(start, start + count) for start in range(0, len(indices), count))
-        return self.cost + np.concatenate([change(*place, indices[chunk], steps[chunk]) for chunk in chunks])
+        return self.cost + np.concatenate([change(indices[chunk], steps[chunk]) for chunk in chunks])
 
     def _change_by_input(self, indices: ndarray, steps: ndarray) -> ndarray:
         rows, columns = np.divmod(indices, self.model.sizes[0])
-        return self._row_changes(0, self.params, _added(self._input(0)[rows], columns, steps), rows)
+        return self._row_changes(0, self.params, _added(self._input(0).take(rows, axis=0), columns, steps), rows)
 
     def _change_by_parameter(self, layer: int, part: int, indices: ndarray, steps: ndarray) -> ndarray:
         model, x = self.model, self._input(layer)
         inputs, units = np.divmod(indices, model.sizes[layer + 1])
         # A step in a weight is a step in its unit's bias, times that row's input.
         moves = steps[:, None] * (x.T[inputs] if part == 0 else np.ones(len(x)))
-        changes, rows = np.nonzero(moves)
-        moves, units, totals = moves[changes, rows], units[changes], np.zeros(len(indices))
+        pairs = np.flatnonzero(moves != 0)
+        changes = pairs // len(x)
+        rows, moves, units, totals = pairs - changes * len(x), moves.take(pairs), units[changes], np.zeros(len(indices))
         if changes.size and layer < len(model.hidden) and not model.layer_norm:  # only one unit's output moves
             *_, z, a, mask = self.tape.hidden[layer]
-            moves = model.hidden[layer].forward((z[rows, units] + moves)[:, None])[:, 0] - a[rows, units]
-            x = _added(self._input(layer + 1)[rows], units, moves if mask is None else moves * mask[rows, units])
+            at = rows * z.shape[1] + units
+            moves = model.hidden[layer].forward((z.take(at) + moves)[:, None])[:, 0] - a.take(at)
+            x = _added(
+                self._input(layer + 1).take(rows, axis=0), units, moves if mask is None else moves * mask.take(at)
+            )
             totals += np.bincount(changes, self._row_changes(layer + 1, self.params[layer + 1 :], x, rows), len(totals))
         elif changes.size:
             first, vector = list(self.params[layer]), max(part, 1)
@@ -102,12 +108,12 @@ class _Stack:
         hidden = map(with_mask, self.model.hidden[start:], [memory[-1] for memory in self.tape.hidden[start:]])
         tail = replace(self.model, sizes=self.model.sizes[start:], hidden=tuple(hidden))
         _, logits = forward_pass(tail, params, x, None, None)
-        return (tail.loss.forward(prediction_for_loss(tail, logits), self.y[rows]) - self.losses[rows]) * self.shares[
-            rows
-        ]
+        # Stored by columns, since NumPy is slow to reduce each of many short rows.
+        logits, y = np.asfortranarray(logits), self.y.T.take(rows, axis=-1).T
+        return (tail.loss.forward(prediction_for_loss(tail, logits), y) - self.losses[rows]) * self.shares[rows]
 
 
 def _added(fresh: ndarray, columns: ndarray, amounts: ndarray) -> ndarray:
-    """Add to one entry in each row of an array that we have just made."""
-    fresh[np.arange(len(fresh)), columns] += amounts
+    """Add to one entry in each row of a C-ordered array that we have just made."""
+    fresh.ravel()[np.arange(0, fresh.size, fresh.shape[1]) + columns] += amounts
     return fresh
