@@ -124,7 +124,7 @@ def _names(code: CodeType) -> set[str]:
 
 def _is_own(kind: type) -> bool:
     # A class that `exec` makes claims to be from builtins.
-    return not _is_library(kind.__module__) or (kind.__module__ == "builtins" and "__module__" in vars(kind))
+    return not _is_library(kind.__module__) or vars(kind).get("__module__") == "builtins"
 
 
 def _is_library(module: str) -> bool:
