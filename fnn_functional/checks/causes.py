@@ -47,7 +47,7 @@ def likely_cause(leaf: LeafReport, value: ndarray, gradient: ndarray, counts: Ma
         if len(at) > 2 and (factor := multiple(numeric - claimed, term, margin)):
             return f"a missing term: the gradient lacks {factor:.4g} {description}"
     if wrong.sum() > 1 and (factor := multiple(numeric[wrong], claimed[wrong], margin[wrong])):
-        return f"{_factor(1 / factor, counts)}, in some entries only"
+        return f"a constant factor: the claimed slope is {1 / factor:.5g} times the true one, in some entries only"
     return "a wrong or missing term: no sign, factor or transpose fits"
 
 
@@ -80,9 +80,13 @@ def _factor(factor: float, counts: Mapping[str, int]) -> str:
     if np.isclose(factor, -1, rtol=1e-4):
         return "a wrong sign"
     text = f"a constant factor: the claimed slope is {factor:.5g} times the true one"
+    if not 0 < factor < np.inf:
+        return text
     for meaning, count in counts.items():
         if count > 1 and np.isclose(factor, count, rtol=1e-4):
             return f"{text}, and {count} is {meaning}: a sum in place of a mean?"
         if count > 1 and np.isclose(factor * count, 1, rtol=1e-4):
             return f"{text}, and {count} is {meaning}: a mean in place of a sum?"
+    if 2 < (count := round(max(factor, 1 / factor))) < 1000 and np.isclose(max(factor, 1 / factor), count, rtol=1e-5):
+        return f"{text}: is {count} the number of rows, and a sum confused with a mean?"
     return text

@@ -149,17 +149,16 @@ def _look_nearby(
     verdict, nearby = _verdict(leaves), Point(point.objective, nudged(point, rng))
     if not np.isfinite(nearby.cost_at(nearby.arrays)) or _not_finite(nearby):
         return verdict, leaves, _NOTHING * (verdict == "undecided")
-    if all(map(np.array_equal, nearby.gradient, point.gradient)):
-        # The claim may be meant for the given point alone. All that can be asked is that it lie between the two slopes.
-        leaves = tuple(
-            _relabelled(leaf, (leaf.status == "kink") & (abs(leaf.claimed - leaf.numeric) > leaf.uncertainty), "wrong")
-            for leaf in leaves
-        )
-        if _verdict(leaves) != "undecided":
-            return _verdict(leaves), leaves, ""
-        return ("passed", leaves, "") if any(leaf.count("kink") for leaf in leaves) else (verdict, leaves, _NOTHING)
-    if verdict == "failed" and point.objective.separable:
-        return verdict, leaves, ""
+    # A chain of kinks can give a value outside the two slopes. One function of one number has no such excuse, nor has
+    # a claim that ignores its argument, which can only be judged here.
+    fixed = all(map(np.array_equal, nearby.gradient, point.gradient))
+    if fixed or point.objective.separable:
+        leaves = tuple(_relabelled(leaf, _outside_its_kink(leaf), "wrong") for leaf in leaves)
+        if (verdict := _verdict(leaves)) == "failed":
+            return verdict, leaves, ""
+    if fixed:
+        passed = verdict == "passed" or any(leaf.count("kink") for leaf in leaves)
+        return ("passed", leaves, "") if passed else (verdict, leaves, _NOTHING)
     # Two kinks in a row can cancel into a smooth slope that the chain rule misses, so wrong slopes get a retrial too.
     doubts = [np.isin(leaf.status, ("kink", "wrong")) | (verdict == "undecided") for leaf in leaves]
     again = [Probe(p.leaf, p.along[doubt[: len(p.along)]]) for p, doubt in zip(probes, doubts, strict=True)]
@@ -169,6 +168,10 @@ def _look_nearby(
     if _verdict(there) == "passed":
         return "passed", tuple(_relabelled(leaf, leaf.status == "wrong", "kink") for leaf in leaves), _RIGHT_NEARBY
     return verdict, leaves, _NOTHING * (verdict == "undecided")
+
+
+def _outside_its_kink(leaf: LeafReport) -> ndarray:
+    return (leaf.status == "kink") & (np.abs(leaf.claimed - leaf.numeric) > leaf.uncertainty)
 
 
 def _relabelled(leaf: LeafReport, which: ndarray, status: str) -> LeafReport:

@@ -93,7 +93,10 @@ class Report:
         if not self.leaves:
             return f"Gradient check {verdict}."
         probes, wrong = sum(len(leaf.status) for leaf in self.leaves), sum(leaf.count("wrong") for leaf in self.leaves)
+        large = [leaf.name for leaf in self.leaves if leaf.indices[0] < 0]
         how = "every coordinate" if self.method == "coordinates" else "random directions"
+        if len(large) == 1 < len(self.leaves):
+            how = f"random directions in {large[0]}, every coordinate elsewhere"
         return f"Gradient check {verdict} ({how}): {wrong or 'none'} of {probes:,} slopes wrong."
 
     def _rows(self) -> list[tuple[str, ...]]:
@@ -106,7 +109,7 @@ class Report:
 
     def _remarks(self) -> list[str]:
         findings = {"Faulty piece": self.piece, "Likely cause": self.cause}
-        return [*(f"{title}: {text}." for title, text in findings.items() if text), *self.notes]
+        return [*(f"{title}: {text}{'.' * (text[-1] != '?')}" for title, text in findings.items() if text), *self.notes]
 
     def __repr__(self) -> str:
         rows = [_HEADER, *self._rows()] if self.leaves else []

@@ -62,6 +62,7 @@ def test_a_missing_bounded_term_is_not_averaged_away(start):
         (lambda w: -np.cos(w), "sign"),
         (lambda w: 2 * np.cos(w), "constant factor: the claimed slope is 2 times"),
         (lambda w: np.cos(w) / 16, "16 is the number of entries"),
+        (lambda w: np.cos(w) * 50, "is 50 the number of rows"),
         (lambda w: np.cos(w).T, "transpose"),
         (lambda w: 0 * w, "missing term"),
         (lambda w: np.cos(w) * (w > 0), "missing term"),

@@ -146,6 +146,8 @@ def test_a_middling_model_is_checked_in_every_coordinate_and_a_large_one_by_dire
 def test_check_activation():
     assert ff.check_activation(WRONG_TANH).verdict == "failed"
     assert "kink" in repr(ff.check_activation("relu"))
+    assert ff.check_activation(ff.Activation(np.abs, lambda z: np.where(z == 0, 1, np.sign(z))))
+    assert ff.check_activation(ff.Activation(np.abs, lambda z: np.where(z == 0, 5, np.sign(z)))).verdict == "failed"
     assert ff.check_activation(ff.Activation(np.log, np.reciprocal), [0.5, 2.0])
     assert "NaN" in ff.check_activation(ff.Activation(np.log, np.reciprocal)).cause
     assert "elementwise" in ff.check_activation(ff.Activation(lambda z: z - z.mean(), np.ones_like)).cause
