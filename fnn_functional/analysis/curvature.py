@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from fnn_functional.compiler.jit import jit
 from fnn_functional.core.dual import as_direction, jvp
 from fnn_functional.core.standin import has_stand_in
@@ -53,12 +51,7 @@ def _compiles(model: Model, engine: str) -> bool:
 
 
 def _product(model: Model, params: Params, vector: Params, x: Array, y: Array, weights: Array, key: Any) -> Params:
-    def gradient(point: tuple[Params, Array, Array]) -> Params:
-        return backpropagate(model, *point[:2], y, point[2], key, with_cost=False)[1]
-
-    # x and the weights do not move, but must be dual numbers, since a plain array's `.dot` takes none.
-    weights = np.ones(len(x), x.dtype) if weights is None else weights
-    return jvp(gradient, (params, x, weights), (vector, np.zeros_like(x), np.zeros_like(weights)))[1]
+    return jvp(lambda point: backpropagate(model, point, x, y, weights, key, with_cost=False)[1], params, vector)[1]
 
 
 _compiled_product = jit(_product)

@@ -1,12 +1,73 @@
-"""Placeholder until the compiler lands."""
+"""`jit`: the mark on a function that says it may be compiled."""
 
-from collections.abc import Callable
+import importlib.util
+from collections.abc import Callable, Hashable
+from functools import cache, update_wrapper
+from types import MethodType
 from typing import Any
 
+from fnn_functional.core.standin import StandIn
+from fnn_functional.core.trees import flatten, unflatten
 
+KEPT_TRACES = 32
+
+
+@cache
 def available() -> bool:
-    return False
+    """Whether the extra `fast` is installed."""
+    return importlib.util.find_spec("llvmlite") is not None
 
 
-def jit(f: Callable[..., Any]) -> Callable[..., Any]:
-    return f
+class Jitted:
+    """What `jit` returns. `function` is the plain one."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self._idle: dict[Hashable, list[Any]] = {}  # machines by signature; a call takes one, so threads never share
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        leaves, structure = flatten((args, options))
+        if not available() or any(isinstance(leaf, StandIn) for leaf in leaves):  # inside another trace, or a jvp
+            return self.function(*args, **options)
+        from fnn_functional.compiler.machine import Machine
+        from fnn_functional.compiler.trace import plain_leaves, signature, trace
+
+        leaves = plain_leaves(leaves)
+        key = structure, signature(leaves)
+        try:
+            machine = self._idle[key].pop()
+        except LookupError:
+            machine = Machine(trace([self._step], None, unflatten((args, options), leaves)))
+            if len(self._idle) >= KEPT_TRACES:
+                self._idle = {}
+        result = machine.call(leaves)
+        self._idle.setdefault(key, []).append(machine)
+        return result
+
+    def _step(self, carry: None, arguments: Any, lap: Any, turn: Any) -> tuple[None, Any, bool]:
+        return None, self.function(*arguments[0], **arguments[1]), False
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return jit, (self.function,)
+
+
+def jit(function: Callable[..., Any]) -> Jitted:
+    """Mark a pure NumPy function for compiling. Without the extra `fast`, it runs as it is.
+
+    `fold`, `scan` and `states` trace it afresh at each call, and run their whole loop in machine code.
+
+    Called directly, it keeps one trace for each set of shapes and dtypes, so it does not see later changes to what it
+    closes over. Arguments that are not arrays or numbers, such as a model, a name or a flag, are built into the trace.
+    The arrays that it returns are read-only. Code that cannot be compiled raises `TraceError`.
+
+    >>> import numpy as np
+    >>> jit(lambda x: np.maximum(x, 0).sum(axis=0))(np.array([[1.0, -2.0], [3.0, 4.0]]))
+    array([4., 4.])
+    """
+    if not callable(function):
+        raise TypeError(f"function: expected something to call; got {type(function).__name__}.")
+    return function if isinstance(function, Jitted) else Jitted(function)

@@ -164,7 +164,8 @@ class StandIn:
 
     __bool__ = _refusal(
         "`if`, `while`, `and`, `or`, `not`, and Python's `min` and `max` need a value, which a traced array does not "
-        "have. Use np.where(condition, a, b), `&`, `|`, np.minimum or np.maximum; to raise an error, use ff.require."
+        "have. Use np.where(condition, a, b), `&`, `|`, np.minimum or np.maximum. "
+        "To pick a whole tree, use ff.choose; to raise an error, use ff.require."
     )
     __float__ = __int__ = __complex__ = __round__ = item = tolist = _refusal(
         "float(), int(), round(), .item() and the math module need a value, which a traced array does not have. "

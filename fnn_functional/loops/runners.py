@@ -1,4 +1,4 @@
-"""Two ways to run the same stretch of a fold over batches: in NumPy, and in machine code."""
+"""Running a stretch of a fold over batches. `compiled.py` does the same in machine code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from fnn_functional.core.trees import Tree, tree_map
 from fnn_functional.data.batches import Batches
+from fnn_functional.loops.run import Engine
 
 
 class Stretch(NamedTuple):
@@ -43,4 +44,9 @@ class NumPyRunner:
         return Stretch(carry, stacked(outputs), stop)
 
 
-CompiledRunner = NumPyRunner
+def runner_for(engine: Engine, step: Any, close: Any, data: Batches) -> NumPyRunner:
+    if engine == "numpy":
+        return NumPyRunner(step, close, data)
+    from fnn_functional.loops.compiled import CompiledRunner
+
+    return CompiledRunner(step, close, data)

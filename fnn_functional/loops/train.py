@@ -20,7 +20,7 @@ from fnn_functional.loops.fingerprint import fingerprint
 from fnn_functional.loops.progress import progress_bar
 from fnn_functional.loops.record import Record, resumed_carry, stop_reason
 from fnn_functional.loops.run import Run
-from fnn_functional.loops.runners import CompiledRunner, NumPyRunner
+from fnn_functional.loops.runners import runner_for
 from fnn_functional.loops.state import start
 from fnn_functional.loops.stretches import stretches
 from fnn_functional.nn.inputs import Batch, checked_data
@@ -98,7 +98,7 @@ def train(
     size = None if batch_size is None else whole_number("batch_size", batch_size, least=1)
     data = batches(*tree_leaves(training.data), size=size, epochs=epochs, seed=run.state.seed, shuffle=shuffle)
     chosen = choose_engine(engine, (replace(model, init=None), optimizer))
-    runner = (CompiledRunner if chosen == "compiled" else NumPyRunner)(training.step, training.close, data)
+    runner = runner_for(chosen, training.step, training.close, data)
 
     with np.errstate(all="ignore"):  # overflow is reported once, as a DivergedError
         file = None if path is None else open_checkpoint(path, model, fingerprint(training, data, run.state), run)

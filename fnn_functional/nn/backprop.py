@@ -38,7 +38,7 @@ def forward_pass(model: Model, params: Params, x: Array, key: Any, memories: lis
     """Return the last layer's input and its logits. With a list of `memories`, add each hidden layer's to it."""
     normalized = factor = mask = None
     for layer, activation in enumerate(model.hidden):
-        z = x.dot(params[layer][0]) + params[layer][1]
+        z = x @ params[layer][0] + params[layer][1]
         if model.layer_norm:
             gain, shift = params[layer][2:]
             normalized, factor = normalize(z)
@@ -51,7 +51,7 @@ def forward_pass(model: Model, params: Params, x: Array, key: Any, memories: lis
             memories.append((x, normalized, factor, z, a, mask))
         x = x + out if model.residual and model.skips(layer) else out
     weight, bias = params[-1]
-    return x, x.dot(weight) + bias
+    return x, x @ weight + bias
 
 
 def record(model: Model, params: Params, x: Array, key: Any = None) -> Tape:
@@ -70,7 +70,7 @@ def backward_pass(
     signals, d_skipped = [Signal(tape.features, delta)], None
 
     def through_weight(layer: int) -> Array:
-        d_x = delta.dot(params[layer][0].T)
+        d_x = delta @ params[layer][0].T
         return d_x if d_skipped is None else d_x + d_skipped
 
     for layer in reversed(range(len(model.hidden))):
@@ -87,7 +87,7 @@ def backward_pass(
 def layer_gradient(signal: Signal) -> tuple[Array, ...]:
     """Sum a layer's signal over the rows, into the gradient for its parameters."""
     x, delta, normalized, d_scaled = signal
-    affine = x.T.dot(delta), delta.sum(axis=0)
+    affine = x.T @ delta, delta.sum(axis=0)
     return affine if normalized is None else (*affine, (d_scaled * normalized).sum(axis=0), d_scaled.sum(axis=0))
 
 

@@ -186,6 +186,12 @@ def test_one_row_has_no_axis_of_rows():
     assert_close(ntk(x[1]), ntk(x)[1, 1], 1e-14)
 
 
+def test_jvp_for_the_parameters_alone():
+    params, x, y, vector = problem(model := ff.mlp((3, 4, 2), "tanh", loss="mae"))
+    for f in (lambda p: ff.cost(model, p, x, y), lambda p: ff.ntk(model, p, x)):
+        assert_close(ff.jvp(f, params, vector)[1], difference(f, params, vector), 1e-6)
+
+
 def test_they_can_be_differentiated_in_turn():
     params, x, y, vector = problem(EVERYTHING)
 

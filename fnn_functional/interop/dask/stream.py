@@ -17,7 +17,7 @@ from fnn_functional.data.batches import batches
 from fnn_functional.interop.dask.shards import Shards
 from fnn_functional.loops.epoch import Carry, Training
 from fnn_functional.loops.run import Engine
-from fnn_functional.loops.runners import CompiledRunner, NumPyRunner, Stretch, stacked
+from fnn_functional.loops.runners import Stretch, runner_for, stacked
 from fnn_functional.nn.inputs import Batch
 
 _BLOCKS_MIXED = 4  # by default, a window holds this many of the largest block,
@@ -42,7 +42,7 @@ class StreamRunner:
         **plan: Any,  # size, epochs, seed and shuffle, as for `batches`
     ) -> None:
         self.training, self.shards, self.fetcher, self.window, self.plan = training, shards, fetcher, window, plan
-        self.runner = CompiledRunner if engine == "compiled" else NumPyRunner
+        self.runner = partial(runner_for, engine)
         self.data = batches(np.broadcast_to(0, shards.rows), **plan)  # counts the steps
         self.orders = batches(np.arange(len(shards.heights)), **{**plan, "size": len(shards.heights)})
         self.windows = -(-shards.rows // window)

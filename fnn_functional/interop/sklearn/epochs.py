@@ -14,7 +14,7 @@ from fnn_functional.interop.sklearn.objective import evaluate, with_capped_log_l
 from fnn_functional.interop.sklearn.optimizers import optimizer_at
 from fnn_functional.interop.sklearn.rows import Rows, as_input
 from fnn_functional.loops.run import Engine
-from fnn_functional.loops.runners import CompiledRunner, NumPyRunner
+from fnn_functional.loops.runners import runner_for
 from fnn_functional.loops.state import State, updated
 from fnn_functional.nn.model import Model
 
@@ -48,7 +48,7 @@ def epoch_function(
     arrays = tree_leaves(data._replace(x=np.arange(rows)) if sparse else data)  # sparse rows go by their numbers
     shuffle = arguments.shuffle and batch_size < rows
     plan = batches(*arrays, size=batch_size, epochs=last, seed=seed, shuffle=shuffle)
-    runner = (CompiledRunner if engine == "compiled" else NumPyRunner)(step, close, plan)
+    runner = runner_for(engine, step, close, plan)
 
     def run(state: State, rate: float, start: int, stop: int) -> tuple[State, list[float]]:
         carry = _Carry(state, np.float64(rate), np.float64(0))

@@ -1,0 +1,128 @@
+"""A program under construction. Repeated nodes are shared, constant ones folded, and dead ones dropped."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fnn_functional.compiler.interpreter import evaluate
+from fnn_functional.compiler.program import LEAVES, Index, Node, Program, Ref, renumbered, squeezed, whole
+from fnn_functional.core.errors import TraceError
+
+MAX_NODES = 50_000
+LARGE_BYTES = 1 << 24  # a larger array is never copied
+_SMALL_BYTES = 1 << 14  # a smaller one is recognised by its contents
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.arrays: dict[int, np.ndarray] = {}  # the values of constants and tables
+        self.checks: list[tuple[Ref, Exception]] = []
+        self.open = True
+        self._known: dict[Any, int] = {}
+
+    def add(self, node: Node) -> int:
+        if not self.open:
+            raise TraceError(
+                "A traced array was kept after its function returned. Return it from the function instead."
+            )
+        number = self._known.get(node)
+        if number is None:
+            if len(self.nodes) >= MAX_NODES:
+                raise TraceError(
+                    f"The function makes over {MAX_NODES:,} array operations. Python loops and lists are unrolled: "
+                    "use whole arrays, and ff.fold for a long loop."
+                )
+            number = self._known[node] = self._folded(node)
+        return number
+
+    def _folded(self, node: Node) -> int:
+        if node.operands and node.op != "store" and all(map(self.is_constant, node.operands)):
+            return self.constant(evaluate(node, [self.value(ref.node) for ref in node.operands]), ours=True).node
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def is_constant(self, ref: Ref) -> bool:
+        return self.nodes[ref.node].op in ("constant", "literal")
+
+    def value(self, number: int) -> np.ndarray:
+        node = self.nodes[number]
+        return np.asarray(node.detail, node.dtype) if node.op == "literal" else self.arrays[number]
+
+    def leaf(self, op: str, detail: Any, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Ref:
+        return whole(self.add(Node(op, detail, dtype, squeezed(shape), len(squeezed(shape)))), shape)
+
+    def constant(self, array: np.ndarray, ours: bool = False) -> Ref:
+        """An array whose values are passed in at run time, so that new values compile nothing."""
+        dtype = array.dtype.newbyteorder("=")
+        if not array.size:
+            return self.leaf("literal", 0, dtype)
+        if array.nbytes <= _SMALL_BYTES:
+            name: Any = (array.dtype, array.shape, array.tobytes())
+            array = np.frombuffer(name[2], array.dtype).reshape(array.shape)
+        else:
+            if array.flags.writeable and not ours and array.nbytes <= LARGE_BYTES:
+                array = array.copy()  # the traced function may go on to write to it
+            name = (array.dtype, array.shape, array.strides, array.ctypes.data)
+        ref = self.leaf("constant", name, dtype, array.shape)
+        self.arrays.setdefault(ref.node, array.squeeze())
+        return ref
+
+    def table(self, array: np.ndarray) -> Ref:
+        """An array that is read where it lies, with its own strides and byte order. Only `take` can read one."""
+        kept = array.squeeze()
+        name = (kept.ctypes.data, kept.strides, kept.dtype.isnative)
+        ref = self.leaf("table", name, array.dtype.newbyteorder("="), array.shape)
+        self.arrays.setdefault(ref.node, kept)
+        return ref
+
+    def apply(
+        self, op: str, detail: Any, dtype: np.dtype, space: Sequence[int], rank: int, operands: Sequence[Ref]
+    ) -> Ref:
+        """Add a node for a loop over `space`, and return a reference to it from the first `rank` axes."""
+        if op == "map" and operands:  # where no operand varies, the result is a broadcast too
+            axes = sorted({index.axis for ref in operands for index in ref.indices if index.axis is not None})
+        else:
+            axes = [axis for axis, size in enumerate(space) if size > 1]
+        if axes and axes[-1] >= len(axes):
+            places = {axis: place for place, axis in enumerate(axes)}
+            operands = [renumbered(ref, places) for ref in operands]
+        kept = tuple([Index(axis) for axis in axes if axis < rank])
+        return Ref(self.add(Node(op, detail, dtype, tuple([space[a] for a in axes]), len(kept), tuple(operands))), kept)
+
+    def program(self, stores: Sequence[Sequence[int]], inputs: Sequence[int]) -> tuple[Program, list[np.ndarray]]:
+        """Keep the inputs and what each phase's stores need. Also returns the constants' and tables' arrays."""
+        numbers: dict[tuple[int | None, int], int] = {}  # phases share their leaves and nothing else
+        nodes: list[Node] = []
+        arrays: list[np.ndarray] = []
+
+        def keep(phase: int | None, number: int) -> None:
+            node = self.nodes[number]
+            if number in self.arrays:
+                node = node._replace(detail=(len(arrays), *node.detail[1:]) if node.op == "table" else len(arrays))
+                arrays.append(self.arrays[number])
+            elif node.operands:
+                operands = [Ref(numbers[place(phase, ref.node)], ref.indices) for ref in node.operands]
+                node = Node(*node[:5], tuple(operands))
+            numbers[place(phase, number)] = len(nodes)
+            nodes.append(node)
+
+        def place(phase: int | None, number: int) -> tuple[int | None, int]:
+            return None if self.nodes[number].op in LEAVES else phase, number
+
+        for number in inputs:
+            keep(None, number)
+        for phase, roots in enumerate(stores):
+            for number in self._needed(roots):
+                if place(phase, number) not in numbers:
+                    keep(phase, number)
+        phases = [tuple(new for (own, _), new in numbers.items() if own == phase) for phase in range(len(stores))]
+        return Program(tuple(nodes), tuple(phases)), arrays
+
+    def _needed(self, roots: Sequence[int]) -> list[int]:
+        needed = set(roots)
+        for number in range(max(roots, default=-1), -1, -1):
+            if number in needed:
+                needed.update([ref.node for ref in self.nodes[number].operands])
+        return sorted(needed)

@@ -1,0 +1,170 @@
+"""A compiled program with memory of its own. NumPy copies the values in and out; the code touches only the arena."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnn_functional.compiler import arena, target
+from fnn_functional.compiler.native import compile_program
+from fnn_functional.compiler.plan.axes import Value
+from fnn_functional.compiler.program import DONE, FIRST_ERROR
+from fnn_functional.compiler.team import crowding, run_together
+from fnn_functional.compiler.trace import Slot, Traced
+from fnn_functional.core.errors import TraceError
+from fnn_functional.core.threads import thread_limit
+from fnn_functional.core.trees import Tree, read_only, tree_leaves, tree_map, unflatten
+
+_ALIGNMENT = 4096
+_CYCLES_A_SECOND = 3e9
+_TEAM_SECONDS = 5e-4  # a shorter call would spend its gain on starting threads
+_FIRST_CALL_SECONDS, _CALL_SECONDS = 0.01, 0.05  # Python sees Ctrl-C only between calls,
+_WATCHED_SECONDS = 0.1  # so a step that may take longer than this runs on another thread
+_RECORD_BYTES_A_CALL = 1 << 24
+
+
+class Progress(NamedTuple):
+    outputs: Tree  # stacked along a new first axis; None if no step gave any
+    reached: int
+    done: bool
+
+
+class Machine:
+    """Runs phases in laps, each for its number of `turns`. One thread at a time may use it."""
+
+    def __init__(self, traced: Traced, turns: Sequence[int] = (1,)) -> None:
+        self.traced, self.native = traced, compile_program(traced.program, target.host())
+        plan, layout = self.native.plan, self.native.layout
+        self.threads = min(plan.threads, thread_limit()) if plan.threads > 1 else 1
+        raw = np.zeros(layout.size(self.threads) + _ALIGNMENT, np.uint8)
+        self.memory = raw[-raw.ctypes.data % _ALIGNMENT :][: layout.size(self.threads)]
+        self.address, self.words = self.memory.ctypes.data, memoryview(self.memory[: layout.shared]).cast("q")
+        cycles = sum(count * each for count, each in zip(turns, plan.cycles, strict=True))
+        self.step_seconds = cycles / sum(turns) / _CYCLES_A_SECOND  # a guess, until it has run
+        self.watched = max(plan.cycles) / _CYCLES_A_SECOND > _WATCHED_SECONDS
+        self.call_seconds = _FIRST_CALL_SECONDS
+
+        self.words[arena.STOP] = self.words[arena.THREADS] = 1
+        for word, count in enumerate(turns, arena.WORDS):
+            self.words[word] = count
+        for table, word in layout.table_words.items():
+            self.words[word] = traced.arrays[table.detail[0]].ctypes.data
+        for value in plan.memory.buffers:
+            if value.op == "constant":
+                self._view(value, traced.arrays[value.detail].shape)[...] = traced.arrays[value.detail]
+        self._carry = self._views([value for value in plan.inputs if value.op == "carry"], traced.carry)
+        self._arguments = self._views([value for value in plan.inputs if value.op == "argument"], traced.arguments)
+        self._read_carry = _reader(traced.carry, self._carry)
+        self._read_output = _reader(traced.outputs[0], self._views(list(layout.records[0]), traced.outputs[0]))
+
+    def _strides(self, value: Value, shape: tuple[int, ...]) -> list[int]:
+        strides = iter(self.native.plan.memory.buffers[value].strides)
+        return [next(strides, 0) if size > 1 else 0 for size in shape]
+
+    def _view(self, value: Value, shape: tuple[int, ...]) -> np.ndarray:
+        return np.ndarray(
+            shape, value.dtype, self.memory, self.native.layout.offset(value), self._strides(value, shape)
+        )
+
+    def _views(self, values: list[Value], slots: Tree) -> dict[int, np.ndarray]:
+        """By each leaf's place in its tree."""
+        leaves = tree_leaves(slots)
+        places = {value.detail[1] if value.op == "store" else value.detail: value for value in values}
+        return {place: self._view(value, leaves[place].shape) for place, value in places.items()}
+
+    def load(self, carry: Sequence[Any]) -> None:
+        """Set the carry, from its leaves."""
+        for place, view in self._carry.items():
+            view[...] = carry[place]
+
+    def carry(self) -> Tree:
+        return self._read_carry()
+
+    def call(self, arguments: Sequence[Any]) -> Tree:
+        """Run one step of the first phase on the arguments' leaves, and return its output."""
+        for place, view in self._arguments.items():
+            view[...] = arguments[place]
+        status = self.native.run(self.address, 0) if self.step_seconds < _TEAM_SECONDS else self._launch(1)
+        if status:
+            self._check(status)
+        return self._read_output()
+
+    def run(self, start: int, stop: int) -> Progress:
+        """Run the steps from `start` to `stop`, counted through all the laps."""
+        words, record_bytes, outputs, status = self.words, self.native.layout.record_bytes, [], 0
+        while start < stop and status != DONE:
+            steps = min(stop - start, int(self.call_seconds / self.step_seconds) + 1)
+            steps = min(steps, _RECORD_BYTES_A_CALL // record_bytes + 1) if record_bytes else steps
+            records = np.empty(steps * record_bytes, np.uint8)
+            words[arena.START], words[arena.STOP], words[arena.RECORDS] = start, start + steps, records.ctypes.data
+            began = time.perf_counter()
+            status = self._launch(steps, records)
+            self._check(status)
+            self.step_seconds = (time.perf_counter() - began + 1e-9) / (words[arena.REACHED] - start)
+            start = words[arena.REACHED]
+            if words[arena.RECORDED]:
+                outputs.append(self._decode(records, words[arena.RECORDED]))
+        return Progress(joined(outputs), start, status == DONE)
+
+    def _launch(self, steps: int, records: np.ndarray | None = None) -> int:
+        layout, words = self.native.layout, self.words
+        alone = steps * self.step_seconds < _TEAM_SECONDS or crowding.resting
+        threads = words[arena.THREADS] = 1 if alone else self.threads
+        if threads == 1 and not self.watched:
+            self.call_seconds = _CALL_SECONDS if self.threads == 1 else _FIRST_CALL_SECONDS
+            return self.native.run(self.address, 0)
+        lasting = arena.COUNTER_BYTES + self.native.plan.memory.lasting_bytes
+        private = self.memory[layout.private :].reshape(self.threads, -1)
+        private[1:, :lasting] = private[0, :lasting]
+
+        def work(thread: int, in_use: Any = records) -> int:  # keeps all the memory alive, even after Ctrl-C
+            wall, cpu = time.perf_counter(), time.thread_time()
+            status = self.native.run(self.address, thread)
+            if thread == 0 and threads > 1:
+                crowding.note(time.perf_counter() - wall, time.thread_time() - cpu)
+            return status
+
+        self.call_seconds = min(2 * self.call_seconds, _CALL_SECONDS)
+        return run_together(work, threads, lambda: words.__setitem__(arena.ABORT, 1), self.watched)
+
+    def _check(self, status: int) -> None:
+        if status >= FIRST_ERROR:
+            raise copy.copy(self.traced.errors[status - FIRST_ERROR])  # a fresh one, with no old traceback
+        if status == arena.ABORTED:
+            raise RuntimeError("This compiled loop was interrupted, and cannot go on.")
+
+    def _decode(self, records: np.ndarray, count: int) -> Tree:
+        layout = self.native.layout
+        emitting = [phase for phase, record in enumerate(layout.records) if record]
+        slots = tree_leaves(self.traced.outputs[emitting[0]])
+        columns = [np.empty((count, *s.shape), s.dtype) if isinstance(s, Slot) else np.full(count, s) for s in slots]
+        numbers = np.ndarray(count, np.int64, records, 0, layout.record_bytes)
+        for phase in emitting:
+            if repr(self.traced.outputs[phase]) != repr(self.traced.outputs[emitting[0]]):
+                raise TraceError("The outputs for a short last batch have other shapes, so they cannot be stacked.")
+            rows = slice(None) if len(emitting) == 1 else numbers == phase
+            for value, offset in layout.records[phase].items():
+                column = columns[value.detail[1]]
+                strides = (layout.record_bytes, *self._strides(value, column.shape[1:]))
+                column[rows] = np.ndarray(column.shape, column.dtype, records, offset, strides)[rows]
+        return unflatten(self.traced.outputs[emitting[0]], columns)
+
+
+def joined(stacks: list[Tree]) -> Tree:
+    """Join trees of stacked outputs along their first axis."""
+    return tree_map(lambda *parts: np.concatenate(parts), *stacks) if len(stacks) > 1 else next(iter(stacks), None)
+
+
+def _reader(slots: Tree, views: dict[int, np.ndarray]) -> Callable[[], Tree]:
+    """A function that copies a tree out of the arena."""
+
+    def leaf_reader(place: int, slot: Any) -> Callable[[], Any]:
+        if not isinstance(slot, Slot):
+            return lambda: slot
+        view = views[place]
+        return view.item if slot.weak else (lambda: read_only(view.copy())) if slot.shape else lambda: view[()]
+
+    readers = [leaf_reader(place, slot) for place, slot in enumerate(tree_leaves(slots))]
+    return readers[0] if isinstance(slots, Slot) else lambda: unflatten(slots, [read() for read in readers])

@@ -1,0 +1,153 @@
+"""Running Python functions on tracers, to get a program."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnn_functional.compiler.graph import Graph
+from fnn_functional.compiler.program import DONE, FIRST_ERROR, GOING, Program, whole
+from fnn_functional.compiler.tracer import Tracer
+from fnn_functional.core.arrays import as_numbers
+from fnn_functional.core.errors import TraceError
+from fnn_functional.core.trees import Tree, flatten, path_name, tree_leaves, tree_map, tree_paths, unflatten
+
+# (carry, arguments, lap, turn) -> (carry, output, whether to stop). `turn` counts this phase's calls within a lap.
+Step = Callable[[Tree, Tree, Any, Any], tuple[Tree, Tree, Any]]
+
+
+class CarryChanged(TraceError):
+    """A step returned a carry of other shapes, dtypes or structure than it was given."""
+
+
+class Slot:
+    """The type of a leaf that holds numbers."""
+
+    __slots__ = ("shape", "dtype", "weak")
+
+    def __init__(self, leaf: Any) -> None:
+        self.weak = type(leaf) in (bool, int, float) or getattr(leaf, "weak", False)
+        self.shape: tuple[int, ...] = np.shape(leaf)
+        self.dtype = np.dtype(getattr(leaf, "dtype", type(leaf))).newbyteorder("=")
+
+    def __repr__(self) -> str:
+        return f"Python {type(self.dtype.type().item()).__name__}" if self.weak else f"{self.dtype}{list(self.shape)}"
+
+
+class Traced(NamedTuple):
+    program: Program
+    arrays: list[np.ndarray]  # its constants and tables
+    errors: list[Exception]  # for each status from FIRST_ERROR on
+    carry: Tree  # these three have a Slot in place of each array or number
+    arguments: Tree
+    outputs: list[Tree]  # for each phase
+
+
+def plain_leaves(leaves: list[Any]) -> list[Any]:
+    """Turn array-likes, such as DataFrames, into arrays."""
+    return [
+        as_numbers("jit", leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, np.generic) else leaf
+        for leaf in leaves
+    ]
+
+
+def _is_data(leaf: Any) -> bool:
+    return type(leaf) in (bool, int, float) or isinstance(leaf, (np.ndarray, np.number, np.bool, Tracer))
+
+
+def signature(leaves: Sequence[Any]) -> Hashable:
+    """What a trace depends on: the types of the arguments that are data, and the values of the others."""
+    return tuple(
+        [
+            (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray
+            else type(leaf) if type(leaf) is not bool and _is_data(leaf)
+            else (type(leaf), leaf)
+            for leaf in leaves
+        ]
+    )  # fmt: skip
+
+
+def _slots(tree: Tree, keep_flags: bool = False) -> Tree:
+    return tree_map(lambda a: Slot(a) if _is_data(a) and not (keep_flags and type(a) is bool) else a, tree)
+
+
+def trace(steps: Sequence[Step], carry: Tree, arguments: Tree) -> Traced:
+    """Record each step as one phase. Python's booleans among the arguments stay as they are, so `if` works on them."""
+    graph = Graph()
+    anchor = Tracer(graph, graph.leaf("literal", 0, np.dtype(np.int32)), ())
+    carry_slots, argument_slots = _slots(carry), _slots(arguments, keep_flags=True)
+
+    def tracers(op: str, slots: Tree) -> list[Any]:
+        return [
+            Tracer(graph, graph.leaf(op, place, s.dtype, s.shape), s.shape, s.weak) if isinstance(s, Slot) else s
+            for place, s in enumerate(tree_leaves(slots))
+        ]
+
+    def store(kind: str, place: int, value: Any) -> int:
+        value = anchor.adopt(value)
+        ref = value.ref if value.size else graph.leaf("literal", 0, value.dtype)
+        shape = value.shape if value.size else ()
+        return graph.apply("store", (kind, place), value.dtype, shape, len(shape), [ref]).node
+
+    old, fed = tracers("carry", carry_slots), tracers("argument", argument_slots)
+    counters = [Tracer(graph, graph.leaf("counter", which, np.dtype(np.int64)), ()) for which in range(2)]
+    stores, outputs = [], []
+    errors: list[Exception] = []
+    try:
+        for step in steps:
+            new_carry, output, done = step(unflatten(carry_slots, old), unflatten(argument_slots, fed), *counters)
+            _check_carry(carry_slots, _slots(new_carry))
+            _check_output(output)
+            outputs.append(_slots(output))
+            changed = [
+                store("carry", place, after)
+                for place, (before, after) in enumerate(zip(old, tree_leaves(new_carry), strict=True))
+                if isinstance(before, Tracer) and anchor.adopt(after).ref != whole(before.ref.node, before.shape)
+            ]
+            emitted = [store("output", place, a) for place, a in enumerate(tree_leaves(output)) if _is_data(a)]
+            stores.append([*changed, *emitted, store("status", 0, _status(anchor, done, errors))])
+    finally:
+        graph.open = False
+    inputs = [leaf.ref.node for leaf in (*old, *fed) if isinstance(leaf, Tracer)]
+    return Traced(*graph.program(stores, inputs), errors, carry_slots, argument_slots, outputs)
+
+
+def _status(anchor: Tracer, done: Any, errors: list[Exception]) -> Tracer:
+    """The first check that failed, or else whether the step asks to stop."""
+    graph, int32 = anchor.graph, anchor.dtype
+    checks = dict(reversed(graph.checks))  # for a repeated condition, the first error
+    status = anchor.adopt(GOING, int32)
+    if done is not False:
+        status = anchor.map("where", int32, anchor.adopt(done, np.dtype(bool)), anchor.adopt(DONE, int32), status)
+    for ref in reversed(dict(graph.checks)):
+        if not (graph.is_constant(ref) and graph.value(ref.node).all()):
+            code = anchor.adopt(FIRST_ERROR + len(errors), int32)
+            status = anchor.map("where", int32, Tracer(graph, ref, ()), status, code)
+            errors.append(checks[ref])
+    graph.checks.clear()
+    return status
+
+
+def _check_carry(given: Tree, returned: Tree) -> None:
+    (before, structure), (after, new_structure) = flatten(given), flatten(returned)
+    advice = "A compiled step must return a state of the structure, shapes and dtypes that it was given."
+    if structure != new_structure:
+        raise CarryChanged(f"The step changed the structure of the state. {advice}")
+    for path, a, b in zip(tree_paths(given), before, after, strict=True):
+        if isinstance(a, Slot) or isinstance(b, Slot):
+            if repr(a) != repr(b):
+                raise CarryChanged(f"The step changed {path_name('state', path)} from {a!r} to {b!r}. {advice}")
+        elif a is not b and not (isinstance(a, str) and a == b):
+            raise TraceError(
+                f"The step changed {path_name('state', path)}, a {type(a).__name__}. "
+                "Keep what changes as arrays and numbers, in tuples, lists or dicts."
+            )
+
+
+def _check_output(output: Tree) -> None:
+    for leaf in tree_leaves(output):
+        if not _is_data(leaf) and not isinstance(leaf, str):
+            raise TraceError(
+                f"A compiled function cannot return a {type(leaf).__name__}. "
+                "Return arrays and numbers, in tuples, lists or dicts."
+            )
