@@ -31,6 +31,11 @@ class Progress(NamedTuple):
     done: bool
 
 
+def new_arena(layout: arena.ArenaMap, threads: int) -> np.ndarray:
+    raw = np.zeros(layout.size(threads) + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][: layout.size(threads)]
+
+
 class Machine:
     """Runs phases in laps, each for its number of `turns`. One thread at a time may use it."""
 
@@ -38,8 +43,7 @@ class Machine:
         self.traced, self.native = traced, compile_program(traced.program, target.host())
         plan, layout = self.native.plan, self.native.layout
         self.threads = min(plan.threads, thread_limit()) if plan.threads > 1 else 1
-        raw = np.zeros(layout.size(self.threads) + _ALIGNMENT, np.uint8)
-        self.memory = raw[-raw.ctypes.data % _ALIGNMENT :][: layout.size(self.threads)]
+        self.memory = new_arena(layout, self.threads)
         self.address, self.words = self.memory.ctypes.data, memoryview(self.memory[: layout.shared]).cast("q")
         cycles = sum(count * each for count, each in zip(turns, plan.cycles, strict=True))
         self.step_seconds = cycles / sum(turns) / _CYCLES_A_SECOND  # a guess, until it has run

@@ -141,8 +141,8 @@ def _take(a: Array, indices: Any, axis: int | None = None) -> Array:
         raise TraceError(
             f"Rows are taken by integers, not by {indices.dtype}. In place of a mask, use np.where(mask, a, 0)."
         )
-    if axis is None:
-        a, axis = _reshape(a, -1), 0
+    if axis is None or not a.ndim:
+        a, axis = _reshape(a, -1), axis or 0
     axis = normalize_axis_index(axis, a.ndim)
     taken = bind("take", (_moveaxis(a, axis, 0), indices))
     return _moveaxis(taken, range(indices.ndim), range(axis, axis + indices.ndim))
@@ -179,7 +179,8 @@ def _fancy_index(a: Array, keys: list[Any], fancy: list[int]) -> Array:
 
 
 def _axes(a: Array, axis: Any) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, a.ndim)))
+    everything = axis is None or (not a.ndim and axis in (0, -1))
+    return tuple(range(a.ndim)) if everything else tuple(sorted(normalize_axis_tuple(axis, a.ndim)))
 
 
 def _reduce(primitive: str, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -276,6 +277,9 @@ def _where(condition: Any, *choices: Any) -> Array:
 def _clip(a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     a = _array(a).astype(_array(a).dtype)
+    if a.dtype.kind in "iu":  # as in NumPy, a limit beyond the dtype's range is no limit
+        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
     a = a if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 
