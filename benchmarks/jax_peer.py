@@ -22,6 +22,8 @@ def cost_function(workload):
     import optax
 
     options = workload.options
+    losses = {"mse": optax.squared_error, "bce": optax.sigmoid_binary_cross_entropy, "ce": optax.softmax_cross_entropy}
+    loss = losses[workload.loss]
     activate = {"linear": lambda z: z, "sin": jnp.sin}.get(workload.hidden) or getattr(jax.nn, workload.hidden)
 
     def kept(step, layer, shape):  # a hash of a counter, which is several times faster than jax.random
@@ -36,8 +38,7 @@ def cost_function(workload):
             a = a * kept(step, layer, a.shape) / (1 - options["dropout"]) if "dropout" in options else a
             x = x + a if "residual" in options and x.shape == a.shape else a
         z = x @ params[-1][0] + params[-1][1]
-        losses = {"mse": optax.squared_error, "bce": optax.sigmoid_binary_cross_entropy, "ce": optax.softmax_cross_entropy}
-        total = losses[workload.loss](z, y).sum() / len(x)
+        total = loss(z, y).sum() / len(x)
         if "l1" in options:
             total += options["l1"] * sum(jnp.abs(layer[0]).sum() for layer in params)
         if "l2" in options:
@@ -86,7 +87,9 @@ def compiled_run(workload, unroll, own_step=False):
         carry, costs = jax.lax.scan(epoch, carry, order)
         return carry, costs[-1]
 
-    order = size and np.stack([rows for (rows,) in ff.batches(np.arange(rows, dtype="int32"), size=rows, epochs=epochs)])
+    order = size and np.stack(
+        [rows for (rows,) in ff.batches(np.arange(rows, dtype="int32"), size=rows, epochs=epochs)]
+    )
     arguments = jax.device_put((workload.params(), *workload.data(), order))
     began = time.perf_counter()
     compiled = jax.jit(run).lower(*arguments).compile()

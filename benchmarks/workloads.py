@@ -53,7 +53,8 @@ class Workload:
     def __str__(self):
         rows = f"{self.batch} of {self.rows}" if self.batch else f"all {self.rows}"
         options = "".join(f", {name}" for name in self.options)
-        return f"{'-'.join(map(str, self.sizes))} {self.hidden} {self.loss}{options}; {rows}, {self.dtype}, {self.optimizer}"
+        network = f"{'-'.join(map(str, self.sizes))} {self.hidden} {self.loss}{options}"
+        return f"{network}; {rows}, {self.dtype}, {self.optimizer}"
 
 
 NAMED = {
@@ -83,7 +84,9 @@ def random_workload(seed):
     hidden = [spread(512) for _ in range(layers - 1)] if rng.random() < 0.5 else [width] * (layers - 1)
     sizes = (spread(512), *hidden, max(spread(32), 2 if loss == "ce" else 1))
     offered = {"l1": 1e-5, "l2": 1e-4, "dropout": 0.1, "layer_norm": True, "residual": True}
-    options = {name: value for name, value in offered.items() if rng.random() < 0.2 and (hidden or name in ("l1", "l2"))}
+    options = {
+        name: value for name, value in offered.items() if rng.random() < 0.2 and (hidden or name in ("l1", "l2"))
+    }
     size = spread(50_000)
     batch, rows = (None, size) if size > 4096 or rng.random() < 0.2 else (size, int(size * rng.uniform(4, 8)) + 1000)
     settings = (pick(*ACTIVATIONS), loss, rows, batch, pick("float32", "float64"), pick("sgd", "adam", "adam"), 1e-3)

@@ -4,10 +4,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from fnn_functional.compiler.jit import jit
 from fnn_functional.core.dual import as_direction, jvp
 from fnn_functional.core.standin import has_stand_in
-from fnn_functional.core.trees import Array
+from fnn_functional.core.trees import Array, tree_map
 from fnn_functional.loops.engine import choose_engine
 from fnn_functional.nn.backprop import backpropagate
 from fnn_functional.nn.inputs import as_batch
@@ -42,7 +44,9 @@ def hvp(
         compiles = _compiles(model, engine)
     except TypeError:  # a piece of the user's has no hash
         compiles = _compiles.__wrapped__(model, engine)
-    return (_compiled_product if compiles and not has_stand_in((arrays, key)) else _product)(model, *arrays, key)
+    if not compiles or has_stand_in((arrays, key)):
+        return _product(model, *arrays, key)
+    return tree_map(np.array, _compiled_product(model, *arrays, key))  # writable, as on NumPy
 
 
 @lru_cache(maxsize=32)  # looking through a model's pieces takes longer than a small compiled product

@@ -10,7 +10,7 @@ from fnn_functional.compiler.program import LEAVES, Index, Node, Program, Ref, r
 from fnn_functional.core.errors import TraceError
 
 MAX_NODES = 50_000
-LARGE_BYTES = 1 << 24  # a larger array is never copied
+_LARGE_BYTES = 1 << 24  # a larger array is taken on trust not to change during the trace
 _SMALL_BYTES = 1 << 14  # a smaller one is recognised by its contents
 
 
@@ -62,7 +62,7 @@ class Graph:
             name: Any = (array.dtype, array.shape, array.tobytes())
             array = np.frombuffer(name[2], array.dtype).reshape(array.shape)
         else:
-            if array.flags.writeable and not ours and array.nbytes <= LARGE_BYTES:
+            if array.flags.writeable and not ours and array.nbytes <= _LARGE_BYTES:
                 array = array.copy()  # the traced function may go on to write to it
             name = (array.dtype, array.shape, array.strides, array.ctypes.data)
         ref = self.leaf("constant", name, dtype, array.shape)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fnn_functional.compiler import ufuncs
-from fnn_functional.compiler.graph import LARGE_BYTES, Graph
+from fnn_functional.compiler.graph import Graph
 from fnn_functional.compiler.interpreter import view
 from fnn_functional.compiler.program import Index, Ref, renumbered, squeezed, whole
 from fnn_functional.core.errors import TraceError
 from fnn_functional.core.standin import StandIn, require
+
+_LARGEST_COPY = 1 << 18  # entries; a larger data set is read where it lies
 
 
 class Tracer(StandIn):
@@ -45,7 +47,7 @@ class Tracer(StandIn):
         return chosen.weakened() if ufuncs.is_weak(if_true) and ufuncs.is_weak(if_false) else chosen
 
     def lift(self, array: np.ndarray) -> "Tracer":
-        if array.nbytes <= LARGE_BYTES or len(array) == 1:
+        if array.size <= _LARGEST_COPY or len(array) == 1:
             return self.adopt(array)
         numbers = self.graph.apply("map", "iota", np.dtype(np.int64), array.shape[:1], 1, ())
         return take_rows(array, Tracer(self.graph, numbers, array.shape[:1]))  # read in place, a block at a time
@@ -69,6 +71,11 @@ class Tracer(StandIn):
             raise TraceError("A traced array was used outside its own trace. Pass it as an argument, or return it.")
         if dtype is None or dtype == value.dtype:
             return Tracer(graph, value.ref, value.shape) if value.weak else value
+        node = graph.nodes[value.ref.node]
+        source = graph.nodes[node.operands[1].node] if node.op == "take" else None
+        if source and source.op == "table" and source.dtype == node.dtype and dtype != np.float16:
+            # The take converts as it reads. So the plan, and with it every bit, is the same for data of any dtype.
+            return Tracer(graph, Ref(graph.add(node._replace(dtype=dtype)), value.ref.indices), value.shape)
         return self.map("cast", dtype, value)
 
     def map(self, name: str, dtype: np.dtype, *operands: "Tracer") -> "Tracer":
@@ -159,7 +166,7 @@ def _take(_: None, table: Tracer, rows: Tracer) -> Tracer:
     if node.op == "take" and table.ref == whole(table.ref.node, table.shape):
         numbers, source = node.operands
         if graph.nodes[numbers.node].detail == "iota" and graph.nodes[source.node].shape == node.shape:  # from `lift`
-            return take_rows(graph.arrays[source.node].reshape(table.shape), rows)
+            return take_rows(graph.arrays[source.node].reshape(table.shape), rows).astype(table.dtype)
     if node.op == "constant" and count and not graph.is_constant(rows.ref):
         return take_rows(np.broadcast_to(view(graph.value(table.ref.node), table.ref, table.shape), table.shape), rows)
     return _taken(table, rows)

@@ -5,7 +5,6 @@ and an attribute holds only float32. So these and layer norm are written out in 
 """
 
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from fnn_functional.core.errors import import_extra
 from fnn_functional.interop.built_ins import BuiltIn, built_in_activations
-from fnn_functional.loops.archive import as_path, scratch_beside
+from fnn_functional.loops.archive import as_path, replacing
 from fnn_functional.nn.activations import _GELU_CUBIC, _GELU_SCALE, SELU_ALPHA, SELU_SCALE
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.nn.options import LAYER_NORM_EPS
@@ -45,14 +44,8 @@ def export(path: str | os.PathLike[str], model: Model, params: Params, *, logits
     if (size := sum(leaf.nbytes for layer in params for leaf in layer)) > _MOST_BYTES:
         raise ValueError(f"params: an ONNX file holds under 2 GiB; these take {size / 2**30:.2f} GiB.")
     content = _serialized(model, _network(model, params, activations))
-    with scratch_beside(target) as scratch:
-        with scratch.open("wb") as file:
-            if target.exists():
-                shutil.copymode(target, scratch)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(target)
+    with replacing(target) as file:
+        file.write(content)
 
 
 @dataclass

@@ -45,20 +45,26 @@ def scratch_beside(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_archive(path: Path, header: dict[str, Any], arrays: Sequence[np.ndarray]) -> None:
-    """Whenever the process dies, `path` holds either the earlier file or the whole new one."""
-    import json
-
-    text = json.dumps({"maker": MAKER, "format": FORMAT, **header}, allow_nan=False, separators=(",", ":"))
-    members: dict[str, Any] = {str(number): array for number, array in enumerate(arrays)}
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file to write. Whenever the process dies, `path` holds either the earlier file or the whole new one."""
     with scratch_beside(path) as scratch:
         with scratch.open("wb") as file:
             if path.exists():
                 scratch.chmod(stat.S_IMODE(path.stat().st_mode))
-            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **members)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
+
+
+def write_archive(path: Path, header: dict[str, Any], arrays: Sequence[np.ndarray]) -> None:
+    import json
+
+    text = json.dumps({"maker": MAKER, "format": FORMAT, **header}, allow_nan=False, separators=(",", ":"))
+    members: dict[str, Any] = {str(number): array for number, array in enumerate(arrays)}
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **members)
 
 
 @contextmanager

@@ -57,25 +57,32 @@ def shaped_batch(model: Model, x: Any, y: Any, weights: Any = None) -> Batch:
     return x, y, weights
 
 
+def _comparable(array: Array) -> Array:
+    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
 def check_class_numbers(y: Array, classes: int) -> None:
-    y = y.astype(np.float64) if y.dtype.kind != "f" or y.dtype.itemsize < 4 else y
+    y = _comparable(y)
     error = ValueError(f"y: class numbers must be whole numbers from 0 to {classes - 1}.")
     require((y >= 0) & (y < classes) & (y == np.floor(y)), error)
 
 
 def check_targets(model: Model, y: Array) -> None:
     if model.loss.targets == "binary":
+        y = _comparable(y)
         require((y >= 0) & (y <= 1), ValueError("y: bce takes targets in [0, 1]."))
     elif model.loss.targets == "classes" and y.shape[1] == 1:
         check_class_numbers(y, model.sizes[-1])
     elif model.loss.targets == "classes":
         error = ValueError("y: for ce, each row must hold probabilities that sum to 1, or else one class number.")
+        y = _comparable(y)
         require(y >= 0, error)
-        require(np.abs(y.sum(axis=1, dtype=y.dtype if y.dtype == np.float32 else np.float64) - 1) <= 1e-3, error)
+        require(np.abs(y.sum(axis=1) - 1) <= 1e-3, error)
 
 
 def check_weights(weights: Array | None) -> None:
     if weights is not None:
+        weights = _comparable(weights)
         require((weights >= 0) & np.isfinite(weights), ValueError("weights: must be finite and not negative."))
 
 

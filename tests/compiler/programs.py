@@ -109,7 +109,9 @@ def random_program(rng, sizes, length):
 def random_function(rng, sizes, length):
     program, inputs = random_program(rng, sizes, length)
     wanted = [-1, -2, *rng.integers(len(inputs) + length, size=3)]
-    return (lambda *inputs: [value for values in [program(*inputs)] for value in map(values.__getitem__, wanted)]), inputs
+    return (
+        lambda *inputs: [value for values in [program(*inputs)] for value in map(values.__getitem__, wanted)]
+    ), inputs
 
 
 def random_step(rng, sizes, length):

@@ -52,7 +52,11 @@ def rigged(rng=None, variant=None, threads=3):
         shared = rng.random() < 0.5
 
         def choose(choices):
-            return max(choices, key=lambda axis: axis.length if axis else 0) if shared and rng.random() < 0.8 else choices[rng.integers(len(choices))]
+            return (
+                max(choices, key=lambda axis: axis.length if axis else 0)
+                if shared and rng.random() < 0.8
+                else choices[rng.integers(len(choices))]
+            )
 
         return -np.inf, {variable: choose(choices) for variable, choices in options.items()}
 

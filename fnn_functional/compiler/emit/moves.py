@@ -8,6 +8,7 @@ import numpy as np
 
 from fnn_functional.compiler.emit.access import Access, Frame, Position
 from fnn_functional.compiler.emit.builder import Reg
+from fnn_functional.compiler.emit.elementwise import cast
 from fnn_functional.compiler.plan.axes import Axis
 
 
@@ -56,7 +57,7 @@ def _copy_line(frame: Frame, stop: int, places: list[Access], table: bool = Fals
         if swapped:
             bits = entries.convert("bitcast", np.dtype(f"u{entries.dtype.itemsize}"))
             entries = bits.intrinsic("bswap").convert("bitcast", entries.dtype)
-        result.store(entries, vector, None if table else mask)
+        result.store(cast(entries, result.dtype), vector, None if table else mask)
 
     frame.builder.loop(stop, lanes, copy, unroll=4)
 

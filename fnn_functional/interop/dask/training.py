@@ -9,25 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from fnn_functional.core.errors import real_number, whole_number
+from fnn_functional.core.errors import boolean, whole_number
 from fnn_functional.core.trees import tree_map
 from fnn_functional.data.batches import Batches, batches
 from fnn_functional.interop.dask.epoch import ShardedTraining
 from fnn_functional.interop.dask.shards import Shards, shards_of
 from fnn_functional.interop.dask.stream import StreamRunner, window_rows
-from fnn_functional.loops.archive import as_path
-from fnn_functional.loops.checkpoint import open_checkpoint, saving
+from fnn_functional.loops.arguments import checked_options, checked_validation, first_run
 from fnn_functional.loops.digest import array_digest, digest
 from fnn_functional.loops.engine import choose_engine
 from fnn_functional.loops.epoch import Metric
 from fnn_functional.loops.fingerprint import fingerprint
-from fnn_functional.loops.progress import progress_bar
-from fnn_functional.loops.record import Record, resumed_carry, stop_reason
 from fnn_functional.loops.run import Run
 from fnn_functional.loops.runners import NumPyRunner
 from fnn_functional.loops.state import State
-from fnn_functional.loops.stretches import stretches
-from fnn_functional.loops.train import _first_run, _named_metrics
+from fnn_functional.loops.train import run_to_end
 from fnn_functional.nn.inputs import Batch
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.optim.base import Optimizer
@@ -70,70 +66,36 @@ def train(
     >>> ff.forward(model, run.params, [10]).round(2)
     array([21.])
     """
-    run = _first_run(model, optimizer, params_or_run, seed)
-    if whole_number("epochs", epochs) < run.epochs:
-        raise ValueError(f"epochs: is the total, and the run already has {run.epochs}; got {epochs}.")
-    if patience is not None and validation is None:
-        raise ValueError("patience: needs validation=(x, y), whose cost it watches.")
+    options = checked_options(model, epochs, batch_size, validation, patience, tol, metrics, shuffle, checkpoint)
+    run = first_run(model, optimizer, params_or_run, seed, epochs)
     if buffer_rows is not None and batch_size is None:
         raise ValueError("buffer_rows: needs a batch_size. Full-batch training brings no rows here.")
-    for argument, flag in (("shuffle", shuffle), ("persist", False if persist is None else persist)):
-        if flag not in (True, False):
-            raise TypeError(f"{argument}: expected True or False; got {flag!r}.")
-    size = None if batch_size is None else whole_number("batch_size", batch_size, least=1)
     buffer_rows = None if buffer_rows is None else whole_number("buffer_rows", buffer_rows, least=1)
-    patience = None if patience is None else whole_number("patience", patience, least=1)
-    tol = None if tol is None else real_number("tol", tol)
-    path = None if checkpoint is None else as_path("checkpoint", checkpoint)
-    named_metrics = _named_metrics(model, metrics)
+    persist = None if persist is None else boolean("persist", persist)
     chosen = choose_engine(engine, (replace(model, init=None), optimizer))
 
-    dtype = run.params[0][0].dtype
-    held_out = None if validation is None else _validation_shards(model, dtype, validation, persist)
+    dtype, size = run.params[0][0].dtype, options.batch_size
+    held_out = checked_validation(lambda *arrays: _ready(shards_of(model, dtype, *arrays), persist), validation)
     shards = _ready(shards_of(model, dtype, x, y, weights), False if size and persist is None else persist)
     arrays = shards.arrays, None if held_out is None else held_out.arrays
-    training = ShardedTraining(model, optimizer, *arrays, patience, tol, named_metrics, shards, held_out, chosen)
+    stopping = options.patience, options.tol
+    training = ShardedTraining(model, optimizer, *arrays, *stopping, options.metrics, shards, held_out, chosen)
     runner: NumPyRunner | StreamRunner
-    with np.errstate(all="ignore"), ThreadPoolExecutor(1) as fetcher:  # overflow is reported once, as a DivergedError
+    with ThreadPoolExecutor(1) as fetcher:
         if size is None:
             window, runner = 0, NumPyRunner(training.whole_step, training.close, batches([0], epochs=epochs))
         else:
             size = min(size, shards.rows)
             window, plan = window_rows(shards, size, buffer_rows), {"epochs": epochs, "seed": int(run.state.seed)}
             runner = StreamRunner(training, shards, chosen, fetcher, window, size=size, shuffle=shuffle, **plan)
-        file = (
-            None if path is None else open_checkpoint(path, model, _job(training, runner.data, window, run.state), run)
-        )
-        found = None if file is None else file.found
-        if found is not None and found.epochs > epochs:
-            raise ValueError(f"epochs: is the total, and the checkpoint already has {found.epochs}; got {epochs}.")
-        run = found or run
-        record = Record(resumed_carry(training, run, same_job=run is found), [dict(run.history)], run.epochs, chosen)
-        with progress_bar(progress, chosen, "epoch", run.epochs, epochs) as show, saving(file, record) as save_if_due:
-            for _ in stretches(training, runner, record, {}):
-                show(record.epochs, **record.latest_costs())
-                save_if_due()
-            run = record.as_run(stop_reason(training, record.carry) or "epochs")
-    if file is not None and (found is None or run.epochs > found.epochs):
-        file.write(run)
-    return run
+        identify = partial(_job, training, runner.data, window, run.state)
+        return run_to_end(training, runner, run, chosen, options, progress, identify, {})
 
 
 def _ready(shards: Shards, persist: bool | None) -> Shards:
     if persist or (persist is None and shards.client is not None):
         shards = shards.persisted()
     return shards.for_training()
-
-
-def _validation_shards(model: Model, dtype: np.dtype, validation: Any, persist: bool | None) -> Shards:
-    if not isinstance(validation, (tuple, list)) or len(validation) not in (2, 3):
-        raise TypeError("validation: expected a tuple (x, y) or (x, y, weights).")
-    try:
-        return _ready(shards_of(model, dtype, *validation), persist)
-    except (TypeError, ValueError) as error:
-        if type(error) not in (TypeError, ValueError):  # from the code that loads the data
-            raise
-        raise type(error)(f"validation {error}") from None
 
 
 def _job(training: ShardedTraining, data: Batches, window: int, state: State) -> dict[str, str]:

@@ -32,7 +32,7 @@ class _SparseInput:
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
-    def dot(self, weight: np.ndarray) -> np.ndarray:
+    def __matmul__(self, weight: np.ndarray) -> np.ndarray:
         return self.matrix @ weight
 
     @property
