@@ -64,8 +64,8 @@ NAMED = {
         Workload("digits", (64, 20, 10, 10), "sigmoid", "ce", 1437, None, "float64", "sgd", 0.9, 3000),
         Workload("tiny", (4, 32, 16, 4), "tanh", "mse", 4096, 32, "float32", "adam", 1e-3, 800),
         Workload("tabular", (32, 64, 64, 1), "relu", "mse", 16384, 64, "float32", "adam", 1e-3, 100),
-        Workload("mnist", (784, 256, 128, 10), "relu", "ce", 12800, 128, "float32", "adam", 1e-3, 8),
-        Workload("wide", (1024, 1024, 1024, 10), "relu", "ce", 4096, 512, "float32", "adam", 1e-3, 4),
+        Workload("mnist", (784, 256, 128, 10), "relu", "ce", 12800, 128, "float32", "adam", 1e-3, 16),
+        Workload("wide", (1024, 1024, 1024, 10), "relu", "ce", 4096, 512, "float32", "adam", 1e-3, 8),
     ]
 }
 

@@ -105,6 +105,13 @@ class CompiledRunner(NumPyRunner):
         self._loop = Loop([*phases, lambda carry, *_: close(carry)], [*turns, 1], None)
         self._latest: Tree = None
 
+    def steps_within(self, seconds: float, carry: Tree) -> int:
+        self._loop.carry = self._latest = carry
+        try:
+            return int(seconds / self._loop.prepare()[0].step_seconds) + 1
+        except CarryChanged:
+            return 1
+
     def advance(self, carry: Tree, start: int, stop: int, settling: int = 0) -> Stretch:
         if carry is not self._latest:
             self._loop.carry = carry

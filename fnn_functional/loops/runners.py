@@ -32,6 +32,10 @@ class NumPyRunner:
     close: Callable[[Tree], tuple[Tree, Tree, Any]]
     data: Batches
 
+    def steps_within(self, seconds: float, carry: Tree) -> int:
+        """A first guess at how many steps take no longer than this."""
+        return 1
+
     def advance(self, carry: Tree, start: int, stop: int) -> Stretch:
         outputs, per_epoch = [], self.data.per_epoch
         for reached, batch in enumerate(replace(self.data, steps=range(start, stop)), start + 1):

@@ -10,14 +10,15 @@ from fnn_functional.loops.epoch import Metric, Training, is_finite
 from fnn_functional.loops.record import Record, stop_reason
 from fnn_functional.loops.run import DivergedError
 
-_STRETCH_SECONDS = 0.25
+_STRETCH_SECONDS = 0.5
 
 
 def stretches(training: Training, runner: Any, record: Record, outside: Mapping[str, Metric]) -> Iterator[None]:
     """Train to the end and fill in the record, with a pause after each stretch. `outside` metrics run in the pauses."""
     per_epoch, last = runner.data.per_epoch, runner.data.steps.stop
-    carry, reached, steps = record.carry, record.epochs * per_epoch, 1
+    carry, reached, steps = record.carry, record.epochs * per_epoch, 0
     while reached < last and not stop_reason(training, record.carry):
+        steps = steps or runner.steps_within(_STRETCH_SECONDS, carry)
         # A stretch that reaches the end of an epoch ends with one, so that the record can take it. One that starts
         # within an epoch goes no further, since its length was judged without the time that closing an epoch takes.
         stop, next_end = min(reached + steps, last), (reached // per_epoch + 1) * per_epoch

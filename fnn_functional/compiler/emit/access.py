@@ -61,6 +61,12 @@ class Access:
             name, arguments = self._masked("store", "scatter", pointer, self.strides[vector], value, mask)
             builder.call(name, [value, *arguments], None)
 
+    def prefetch(self) -> None:
+        """A hint, which never faults."""
+        builder = self.pointer.builder
+        read, keep, data = (builder.constant(flag, INT32) for flag in (0, 3, 1))
+        builder.call("llvm.prefetch.p0", [self.pointer.moved(self.offset), read, keep, data], None)
+
     def _masked(
         self, contiguous: str, strided: str, pointer: Reg, stride: int, like: Reg, mask: Reg | None
     ) -> tuple[str, list[Reg]]:

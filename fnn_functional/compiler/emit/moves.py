@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from fnn_functional.compiler.emit.access import Access, Frame, Position
 from fnn_functional.compiler.emit.builder import Reg
 from fnn_functional.compiler.emit.elementwise import cast
 from fnn_functional.compiler.plan.axes import Axis
+from fnn_functional.compiler.plan.costs import L2_BYTES
+
+_PREFETCH_BYTES = 6 << 10
 
 
 def emit_transpose(frame: Frame) -> None:
@@ -45,37 +49,58 @@ def _transposed(vectors: list[Reg]) -> list[Reg]:
     return [vector.shuffle(range(at, at + height)) for vector in vectors for at in range(0, vector.lanes, height)]
 
 
-def _copy_line(frame: Frame, stop: int, places: list[Access], table: bool = False, swapped: bool = False) -> None:
-    """Copy along the vector axis. A table has no padding to read; the other results have none to write."""
+def _copy_line(frame: Frame, stop: int, places: list[Access]) -> None:
+    """Copy along the vector axis, exactly: what lies beyond in the result is not padding."""
     vector = frame.kernel.lead.vector
     lanes = frame.lanes(vector)
 
     def copy(position: Position) -> None:
         source, result = (place.at(vector, position) for place in places)
-        mask = frame.mask(position, lanes, stop if not table else frame.real_length(vector))
-        entries = source.load(vector, lanes, mask, exact=True)
-        if swapped:
-            bits = entries.convert("bitcast", np.dtype(f"u{entries.dtype.itemsize}"))
-            entries = bits.intrinsic("bswap").convert("bitcast", entries.dtype)
-        result.store(cast(entries, result.dtype), vector, None if table else mask)
+        mask = frame.mask(position, lanes, stop)
+        result.store(source.load(vector, lanes, mask, exact=True), vector, mask)
 
-    frame.builder.loop(stop, lanes, copy, unroll=4)
+    frame.builder.loop(stop, lanes, copy, unroll=2)
 
 
 def emit_take(frame: Frame) -> None:
-    value = frame.kernel.lead
-    (rows, table), chosen = value.operands, value.axes[-1]
-    swapped = table.value.op == "table" and not table.value.detail[2]
+    value, builder = frame.kernel.lead, frame.builder
+    (rows, table), chosen, vector = value.operands, value.axes[-1], value.vector
     across = [axis for axis in value.kept if rows.place_of(axis) is not None]
-    within = [axis for axis in value.kept if axis not in across and axis != value.vector]
+    within = [axis for axis in value.kept if axis not in across and axis != vector]
+    lanes, swapped = frame.lanes(vector), table.value.op == "table" and not table.value.detail[2]
+    # Random rows of a large table each wait on main memory, so ask for later ones while copying this one.
+    ahead = max(2, _PREFETCH_BYTES // (frame.length(vector) * table.value.dtype.itemsize))
+    prefetches = len(across) == 1 and table.value.nbytes > L2_BYTES and lanes > 1 and ahead < frame.length(across[0])
 
-    def one_row(places: list[Access]) -> None:
+    def row_at(numbers: Access, table: Access) -> Access:
         # A row out of range is reported by a check of its own, and padding holds anything. Neither may be read.
-        row = places[0].load().intrinsic("umin", chosen.length - 1)
-        line = partial(_copy_line, frame, frame.length(value.vector), table=True, swapped=swapped)
-        frame.nest(within, [places[1].at(chosen, row), places[2]], line)
+        return table.at(chosen, numbers.load().intrinsic("umin", chosen.length - 1))
 
-    frame.nest(across, [frame.read(rows), frame.read(table), frame.outputs[value]], one_row)
+    def copy_line(places: list[Access]) -> None:
+        def copy(position: Position) -> None:
+            source, result, *later = (place.at(vector, position) for place in places)
+            for place in later:
+                place.prefetch()
+            entries = source.load(vector, lanes, frame.mask(position, lanes, frame.real_length(vector)), exact=True)
+            if swapped:
+                bits = entries.convert("bitcast", np.dtype(f"u{entries.dtype.itemsize}"))
+                entries = bits.intrinsic("bswap").convert("bitcast", entries.dtype)
+            result.store(cast(entries, result.dtype), vector)
+
+        builder.loop(frame.length(vector), lanes, copy, unroll=4)
+
+    numbers, source, result = frame.read(rows), frame.read(table), frame.outputs[value]
+    if not prefetches:
+        frame.nest(across, [numbers, result], lambda at: frame.nest(within, [row_at(at[0], source), at[1]], copy_line))
+        return
+    (axis,) = across
+
+    def copy_row(position: Any) -> None:
+        later = (position + ahead).intrinsic("umin", frame.length(axis) - 1)
+        this, coming = (row_at(numbers.at(axis, at), source) for at in (position, later))
+        frame.nest(within, [this, result.at(axis, position), coming], copy_line)
+
+    builder.loop(frame.length(axis), 1, copy_row)
 
 
 def emit_reshape(frame: Frame) -> None:

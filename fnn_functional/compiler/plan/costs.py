@@ -11,9 +11,15 @@ from fnn_functional.compiler.ufuncs import LIBRARY
 
 Lengths = Mapping[Axis | None, int]  # for the axes that a loop does not run in full
 
+# Cores may sit on different dies, so these two are on the high side.
+BARRIER_CYCLES = 1000
+REMOTE_CYCLES_A_BYTE = 0.5  # to read what another core wrote
+
+L1_BYTES, L2_BYTES = 32 << 10, 512 << 10
+
 _FMA_LATENCY = 4
 _ACROSS_LANES = 5  # to fold one vector into a number
-_MAP_CYCLES = {"divide": 4, "sqrt": 5, "exp": 8, "expm1": 8, "tanh": 12, "log": 14, "log1p": 18, "sin": 10, "cos": 10}
+_MAP_CYCLES = {"divide": 3, "sqrt": 3, "exp": 8, "expm1": 8, "tanh": 12, "log": 14, "log1p": 18, "sin": 10, "cos": 10}
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -53,7 +59,7 @@ def loop_cycles(value: Value, vector: Axis | None, target: Target, lengths: Leng
         return (1 if value.op == "store" else 4) * count
     if value.detail in LIBRARY:
         return 60 * math.prod(length(axis, lengths) for axis in axes)
-    return _MAP_CYCLES.get(value.detail, 0.5) * count
+    return _MAP_CYCLES.get(value.detail, 0.35) * count
 
 
 class Tile(NamedTuple):
@@ -77,7 +83,7 @@ def outer_tile(rows: int, columns: int, depth: int, itemsize: int, target: Targe
     def cycles(height: int, width: int) -> float:
         # Two multiply-adds and two loads start in a cycle, and each sum waits for its last.
         return sum(
-            m * n * (depth * (max(h * w / 2, (h + w) / 2, _FMA_LATENCY) + 0.1 * (h + w)) + h * w + 6)
+            m * n * (depth * (max(h * w / 2, (h + w) / 2, _FMA_LATENCY) + 0.05 * (h + w)) + h * w + 6)
             for h, m in pieces(rows, height)
             for w, n in pieces(count, width)
         )
@@ -93,7 +99,9 @@ def dot_tile(rows: int, columns: int, depth: int, itemsize: int, target: Target)
     width = min(1 << (columns - 1).bit_length(), 4 if rows > 1 else 8)
     height = min(1 << (rows - 1).bit_length(), target.registers // 2 // width, 4)
     sums = height * width
-    each = ceil_div(depth, lanes) * max(sums / 2, (height + width) / 2, _FMA_LATENCY) + 1.5 * sums + 10
+    # Every load is a whole vector, so long sums wait on the second-level cache.
+    loads = (height + width) * (1.25 if (height + columns) * depth * itemsize > L1_BYTES else 0.5)
+    each = ceil_div(depth, lanes) * max(sums / 2, loads, _FMA_LATENCY) + 1.5 * sums + 10
     return Tile(ceil_div(rows, height) * ceil_div(columns, width) * each, height, width)
 
 

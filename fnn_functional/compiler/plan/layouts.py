@@ -109,7 +109,7 @@ def choose_layouts(inputs: list[Value], phases: list[list[Value]], target: Targe
         {space: max(axes, key=lambda axis: axis.length if axis else 0) for space, axes in options.items()},
         {space: max(axes, key=lambda axis: counts[axis] if axis else 0) for space, axes in options.items()},
     ]
-    _, choice = minimise(options, terms, starts)
+    choice = minimise(options, terms, starts)[0]
 
     for value in inputs:
         value.inner = _inner(choice, value)

@@ -17,7 +17,7 @@ from fnn_functional.compiler.plan.stages import Stage
 from fnn_functional.compiler.program import LEAVES
 from fnn_functional.compiler.target import CACHE_LINE
 
-_PRIVATE_BYTES = 1 << 18  # a larger array is not worth a copy for each thread
+_PRIVATE_BYTES = 1 << 22  # a larger array is not worth a copy for each thread
 
 
 @dataclass(eq=False, repr=False)

@@ -5,37 +5,57 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Choice = dict[Any, Any]
-_SWEEPS = 4
+_SWEEPS = 3
 
 
 class Term(NamedTuple):
-    """One part of the cost, and the variables that it depends on."""
+    """One part of the cost: a function of the options chosen for its variables."""
 
     variables: Sequence[Hashable]
     cost: Callable[[Choice], float]
 
 
-def minimise(
-    options: Mapping[Any, Sequence[Any]], terms: Sequence[Term], starts: Iterable[Choice]
-) -> tuple[float, Choice]:
-    """From each start, change one variable at a time while that helps. Returns the lowest cost, with its choice."""
-    touching = defaultdict(list)
-    for term in terms:
+def minimise(options: Mapping[Any, Sequence[Any]], terms: Sequence[Term], starts: Iterable[Choice]) -> list[Choice]:
+    """Improve each start until no move helps. Returns the results, cheapest first.
+
+    A move changes one variable, or else gives an option to all the variables that can have it.
+    """
+    touching: dict[Hashable, list[int]] = defaultdict(list)
+    for number, term in enumerate(terms):
         for variable in dict.fromkeys(term.variables):
-            touching[variable].append(term.cost)
+            touching[variable].append(number)
+    singles = [({variable: option}) for variable in options for option in options[variable]]
+    groups: dict[Any, Choice] = defaultdict(dict)
+    for variable in options:
+        for option in filter(None, options[variable]):
+            groups[option][variable] = option
+    known: dict[Any, float] = {}
 
-    def improve(choice: Choice, variable: Hashable) -> bool:
-        current, costs = choice[variable], {}
-        for option in dict.fromkeys((current, *options[variable])):
-            choice[variable] = option
-            costs[option] = sum([cost(choice) for cost in touching[variable]])
-        choice[variable] = min(costs, key=costs.__getitem__)
-        return choice[variable] != current
+    def cost(numbers: Iterable[int], choice: Choice) -> float:
+        total = 0.0
+        for number in numbers:
+            key = number, *map(choice.__getitem__, terms[number].variables)
+            if key not in known:
+                known[key] = terms[number].cost(choice)
+            total += known[key]
+        return total
 
-    results = []
+    def attempt(move: Choice, choice: Choice) -> bool:
+        before = {variable: choice[variable] for variable in move if choice[variable] != move[variable]}
+        if not before:
+            return False
+        numbers = sorted({number for variable in before for number in touching[variable]})
+        old = cost(numbers, choice)
+        choice.update(move)
+        if cost(numbers, choice) < old:
+            return True
+        choice.update(before)
+        return False
+
+    results = {}
     for choice in {tuple(start.values()): dict(start) for start in starts}.values():
         for _ in range(_SWEEPS):
-            if not sum(improve(choice, variable) for variable in options if len(options[variable]) > 1):
+            if not sum([attempt(move, choice) for move in (*singles, *groups.values())]):
                 break
-        results.append((sum(term.cost(choice) for term in terms), choice))
-    return min(results, key=lambda result: result[0])
+        results[tuple(choice.values())] = choice
+    return sorted(results.values(), key=lambda choice: cost(range(len(terms)), choice))

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 
 from toolz import groupby
 
-from fnn_functional.compiler.plan.axes import Axis
-from fnn_functional.compiler.plan.costs import Lengths, ceil_div, round_up
+from fnn_functional.compiler.plan.axes import Axis, Use
+from fnn_functional.compiler.plan.costs import L1_BYTES, L2_BYTES, REMOTE_CYCLES_A_BYTE, Lengths, ceil_div, round_up
 from fnn_functional.compiler.plan.fusion import Kernel
-from fnn_functional.compiler.plan.splits import REMOTE_CYCLES_A_BYTE, in_step
+from fnn_functional.compiler.program import LEAVES
 
-_L1_BYTES, _L2_BYTES = 32 << 10, 512 << 10
+Split = dict[Kernel, Axis | None]  # the axis along which each kernel is cut
+
 _CALL_CYCLES = 30
+_RUN_CYCLES = 60  # until the prefetcher has found a new run of memory
 _SHARD_CYCLES = 20_000  # less work than this is not worth a thread
 _MOST_SHARDS = 32
 
@@ -40,7 +42,13 @@ class Stage:
         return {self.axis: self.block} if self.axis else {}
 
 
-def form_stages(kernels: list[Kernel], split: dict[Kernel, Axis | None]) -> list[Stage]:
+def in_step(axis: Axis | None, other: Axis | None, use: Use) -> bool:
+    """Whether two kernels that are cut along these axes can share a value block by block."""
+    return axis == other and (axis is None or use.follows(axis))
+
+
+def levels(kernels: list[Kernel], split: Split) -> dict[Kernel, int]:
+    """Kernels on one level need nothing from each other but the blocks that they share."""
     gaps = {k: [(other, not in_step(split[other], split[k], use)) for other, use in k.after] for k in kernels}
     level = dict.fromkeys(kernels, 0)
     for kernel in reversed(kernels):  # as late as possible,
@@ -49,8 +57,11 @@ def form_stages(kernels: list[Kernel], split: dict[Kernel, Axis | None]) -> list
     for kernel in kernels:  # but no later than the blocks that it reads
         if split[kernel] and not all(gap for _, gap in gaps[kernel]):
             level[kernel] = max(level[other] + gap for other, gap in gaps[kernel])
+    return level
 
-    stages = []
+
+def form_stages(kernels: list[Kernel], split: Split) -> list[Stage]:
+    stages, level = [], levels(kernels, split)
     groups = groupby(lambda kernel: (level[kernel], split[kernel]), kernels)
     for (_, axis), members in sorted(groups.items(), key=lambda group: group[0][0]):
         stages += [_blocked(members, axis)] if axis else [Stage([kernel]) for kernel in members]
@@ -71,9 +82,14 @@ def _blocked(kernels: list[Kernel], axis: Axis) -> Stage:
     )
     made = sum(value.nbytes for value in outputs if axis in value.kept and not value.home) / axis.length
 
+    # Cut across its lines, a large array is read in short runs.
+    large = {u.value for k in kernels for u in k.inputs if u.value.op in LEAVES and u.value.nbytes > L2_BYTES}
+    runs = sum(value.nbytes // value.dtype.itemsize // axis.length for value in large if value.inner == axis)
+
     def cycles(block: int) -> float:
         each = sum(kernel.cycles({axis: block}) + _CALL_CYCLES for kernel in kernels)
         each += repeated * _cycles_a_byte(repeated) + 2 * made * block * _cycles_a_byte(made * block)
+        each += runs * _RUN_CYCLES
         blocks = ceil_div(axis.length, block)
         # Mostly the time on two threads, with a little weight on as many as there are shards.
         return each * (0.9 * round_up(blocks, 2) + 0.1 * round_up(blocks, shards))
@@ -91,4 +107,4 @@ def _blocked(kernels: list[Kernel], axis: Axis) -> Stage:
 
 
 def _cycles_a_byte(footprint: float) -> float:
-    return 0 if footprint <= _L1_BYTES else 1 / 64 if footprint <= _L2_BYTES else 1 / 16
+    return 0 if footprint <= L1_BYTES else 1 / 64 if footprint <= L2_BYTES else 1 / 16

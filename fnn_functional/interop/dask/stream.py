@@ -49,6 +49,9 @@ class StreamRunner:
         self.held: dict[int, Future[Any]] = {}  # the windows in memory, by their number in the whole run
         self.line: tuple[int, Any, Any] = (-1, [], [])  # an epoch, its order of blocks, and where each starts in it
 
+    def steps_within(self, seconds: float, carry: Tree) -> int:
+        return 1
+
     def advance(self, carry: Tree, start: int, stop: int) -> Stretch:
         outputs, per_epoch, per_window = [], self.data.per_epoch, self.window // self.data.size
         while start < stop:
