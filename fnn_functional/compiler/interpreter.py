@@ -12,7 +12,8 @@ def view(array: np.ndarray, ref: Ref, space: Sequence[int]) -> np.ndarray:
     """The array as its reader sees it: one axis for each of `space`, of length 1 where it does not vary."""
     first = tuple(slice(i.start, None, i.step) if i.axis is not None else i.start for i in ref.indices)
     axes = [index.axis for index in ref.indices if index.axis is not None]
-    array = array[(*first, ...)][(*[slice(space[axis]) for axis in axes], ...)].transpose(np.argsort(axes))
+    kept: Any = (*[slice(space[axis]) for axis in axes], ...)
+    array = array[(*first, ...)][kept].transpose(np.argsort(axes))
     return array[(*[slice(None) if axis in axes else None for axis in range(len(space))], ...)]
 
 

@@ -1,7 +1,9 @@
 """`jit`: the mark on a function that says it may be compiled."""
 
 import importlib.util
+import inspect
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache, update_wrapper
 from types import MethodType
 from typing import Any
@@ -33,11 +35,17 @@ class Jitted:
         from fnn_functional.compiler.machine import Machine
         from fnn_functional.compiler.trace import plain_leaves, signature, trace
 
-        leaves = plain_leaves(leaves)
-        key = structure, signature(leaves)
         try:
+            leaves = plain_leaves(leaves, "argument")
+        except (TypeError, ValueError):  # raise it again, with the argument's name
+            for name, value in inspect.signature(self.function).bind(*args, **options).arguments.items():
+                plain_leaves(flatten(value)[0], name)
+            raise
+        key = structure, signature(leaves)
+        machine = None
+        with suppress(LookupError):
             machine = self._idle[key].pop()
-        except LookupError:
+        if machine is None:
             machine = Machine(trace([self._step], None, unflatten((args, options), leaves)))
             if len(self._idle) >= KEPT_TRACES:
                 self._idle = {}

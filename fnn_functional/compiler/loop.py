@@ -29,12 +29,12 @@ class Loop:
     def prepare(self, arguments: Tree = None) -> tuple[Machine, list[Any]]:
         """The machine for arguments of these types, loaded with the carry, and the arguments' leaves."""
         given, structure = flatten(arguments)
-        given = plain_leaves(given)
+        given = plain_leaves(given, "data")
         types: Any = structure, signature(given)
         if self._current is None or types != self._argument_types:
             carry = self.carry
             leaves, structure = flatten(carry)
-            leaves = plain_leaves(leaves)
+            leaves = plain_leaves(leaves, "state")
             key = structure, signature(leaves), types
             if key not in self._machines:
                 traced = trace(self.steps, unflatten(carry, leaves), unflatten(arguments, given))

@@ -44,7 +44,7 @@ class Machine:
         plan, layout = self.native.plan, self.native.layout
         self.threads = min(plan.threads, thread_limit()) if plan.threads > 1 else 1
         self.memory = new_arena(layout, self.threads)
-        self.address, self.words = self.memory.ctypes.data, memoryview(self.memory[: layout.shared]).cast("q")
+        self.address, self.words = self.memory.ctypes.data, self.memory[: layout.shared].data.cast("q")
         cycles = sum(count * each for count, each in zip(turns, plan.cycles, strict=True))
         self.step_seconds = cycles / sum(turns) / _CYCLES_A_SECOND  # a guess, until it has run
         self.watched = max(plan.cycles) / _CYCLES_A_SECOND > _WATCHED_SECONDS

@@ -1,6 +1,6 @@
 """Running Python functions on tracers, to get a program."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,10 +43,10 @@ class Traced(NamedTuple):
     outputs: list[Tree]  # for each phase
 
 
-def plain_leaves(leaves: list[Any]) -> list[Any]:
+def plain_leaves(leaves: list[Any], argument: str) -> list[Any]:
     """Turn array-likes, such as DataFrames, into arrays."""
     return [
-        as_numbers("jit", leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, np.generic) else leaf
+        as_numbers(argument, leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, np.generic) else leaf
         for leaf in leaves
     ]
 
@@ -55,7 +55,7 @@ def _is_data(leaf: Any) -> bool:
     return type(leaf) in (bool, int, float) or isinstance(leaf, (np.ndarray, np.number, np.bool, Tracer))
 
 
-def signature(leaves: Sequence[Any]) -> Hashable:
+def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
     """What a trace depends on: the types of the arguments that are data, and the values of the others."""
     return tuple(
         [

@@ -160,7 +160,7 @@ def _take(_: None, table: Tracer, rows: Tracer) -> Tracer:
     error = IndexError(f"An index is out of bounds for an axis of size {count}.")
     if rows.dtype.kind == "i":
         rows = rows.astype(np.int64)
-        rows = np.where(rows < 0, rows + count, rows)  # type: ignore[assignment]
+        rows = np.where(rows < 0, rows + count, rows)
     require(rows.astype(np.uint64) < count, error)
     node = graph.nodes[table.ref.node]
     if node.op == "take" and table.ref == whole(table.ref.node, table.shape):

@@ -67,7 +67,7 @@ def call(tracer: Array, ufunc: np.ufunc, operands: Sequence[Any]) -> Array:
             require(fits, OverflowError(f"A Python integer is out of bounds for {dtype}."))
     arrays = [tracer.adopt(operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     if name == "power":
-        return _power(*arrays, operands[1])
+        return _power(arrays[0], arrays[1], operands[1])
     kinds, composed = _COMPOSED.get(name, ("", None))
     return composed(*arrays) if composed and dtypes[0].kind in kinds else tracer.map(name, result, *arrays)
 

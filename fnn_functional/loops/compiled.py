@@ -58,7 +58,8 @@ def compiled_stretches(f: Emitting, carry: Tree, data: Iterable[Any], every: int
     pickers, steps = counted
     loop = Loop([_phase(f, pick) for pick, _ in pickers], [turns for _, turns in pickers], carry)
     for first in range(0, len(steps), every or len(steps) or 1):
-        last, outputs = min(first + (every or len(steps)), len(steps)), []
+        last = min(first + (every or len(steps)), len(steps))
+        outputs: list[Tree] = []
         while first < last:
             try:
                 machine, _ = loop.prepare()

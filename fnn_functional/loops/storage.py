@@ -14,8 +14,6 @@ from fnn_functional.loops.tree_json import decode, encode
 from fnn_functional.nn.model import Model
 from fnn_functional.nn.params import as_params, check_model_type
 
-__all__ = ["load", "save"]
-
 
 def save(path: str | Path, model: Model | None, value: Run | State | Tree) -> None:
     """Write a run, a state, params or any other tree to exactly `path`. `model` may be None for a tree of your own.

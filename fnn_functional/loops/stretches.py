@@ -10,7 +10,7 @@ from fnn_functional.loops.epoch import Metric, Training, is_finite
 from fnn_functional.loops.record import Record, stop_reason
 from fnn_functional.loops.run import DivergedError
 
-_STRETCH_SECONDS = 0.5
+_STRETCH_SECONDS = 0.3
 
 
 def stretches(training: Training, runner: Any, record: Record, outside: Mapping[str, Metric]) -> Iterator[None]:

@@ -10,8 +10,6 @@ from fnn_functional.loops.progress import progress_bar
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-__all__ = ["SweepError", "sweep"]
-
 
 class SweepError(RuntimeError):
     """Some fits failed. `.results` is the whole list, with each failed fit's exception in its place.

@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
@@ -58,7 +58,7 @@ def rigged(rng=None, variant=None, threads=3):
                 else choices[rng.integers(len(choices))]
             )
 
-        return -np.inf, {variable: choose(choices) for variable, choices in options.items()}
+        return [{variable: choose(choices) for variable, choices in options.items()}]
 
     patches = [
         mock.patch.object(machine, "new_arena", _poisoned_arena),
@@ -70,12 +70,9 @@ def rigged(rng=None, variant=None, threads=3):
         patches.append(mock.patch.object(target, "host", lambda: variant))
     if rng:
         patches += [mock.patch.object(module, "minimise", at_random) for module in (layouts, splits)]
-        patches += [mock.patch.object(splits, "_TEAM_CYCLES", 0)]
+        patches += [mock.patch.object(splits, "BARRIER_CYCLES", 0), mock.patch.object(splits, "_LEAST_GAIN", -1e9)]
         patches += [mock.patch.object(native, "_compile", native._compile.__wrapped__)]
-    for patch in patches:
-        patch.start()
-    try:
-        yield
-    finally:
+    with ExitStack() as stack:
         for patch in patches:
-            patch.stop()
+            stack.enter_context(patch)
+        yield

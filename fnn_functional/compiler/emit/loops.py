@@ -83,7 +83,8 @@ class _Nest:
     def body(
         self, positions: dict[Any, Position], places: dict[Any, Any], mask: Reg | None, sums: list[Reg]
     ) -> list[Reg]:
-        builder, results = self.frame.builder, {}
+        builder = self.frame.builder
+        results: dict[Value, Reg] = {}
 
         def operand(use: Use) -> Reg:
             if use.value.op == "literal":
@@ -124,5 +125,5 @@ class _Nest:
 
 
 def emit_loops(frame: Frame) -> None:
-    places: dict[Any, Any] = {**frame.inputs, **frame.outputs}  # type: ignore[dict-item]
+    places: dict[Any, Any] = {**frame.inputs, **frame.outputs}
     _Nest(frame).level({}, places, None, [])

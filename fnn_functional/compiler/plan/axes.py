@@ -104,7 +104,7 @@ def name_axes(program: Program) -> tuple[list[Value], list[list[Value]]]:
             Use(values[ref.node], tuple(i if i.axis is None else i._replace(axis=axes[i.axis]) for i in ref.indices))
             for ref in node.operands
         ]
-        home = values[homes[number]] if number in homes else None
-        values.append(Value(node.op, node.detail, node.dtype, axes, node.rank, operands, home))
+        leaf = values[homes[number]] if number in homes else None
+        values.append(Value(node.op, node.detail, node.dtype, axes, node.rank, operands, leaf))
     inputs = [value for value in values if value.op in LEAVES[:2]]
     return inputs, [[values[number] for number in phase] for phase in program.phases]

@@ -72,7 +72,8 @@ def choose_splits(kernels: list[Kernel]) -> Split:
     for kernel in kernels:
         for value in kernel.outputs:
             if (its := readers.get(value.home or value)) and len(costs[kernel]) > 1:
-                terms.append(Term([kernel, *(reader for reader, _ in its)], partial(_handover_cycles, kernel, value, its)))
+                involved = [kernel, *(reader for reader, _ in its)]
+                terms.append(Term(involved, partial(_handover_cycles, kernel, value, its)))
 
     work: Counter[Axis | None] = Counter()
     for kernel in kernels:
