@@ -14,7 +14,7 @@ import numpy as np
 from fnn_functional.core.errors import import_extra
 from fnn_functional.interop.built_ins import BuiltIn, built_in_activations
 from fnn_functional.loops.archive import as_path, replacing
-from fnn_functional.nn.activations import _GELU_CUBIC, _GELU_SCALE, SELU_ALPHA, SELU_SCALE
+from fnn_functional.nn.activations import GELU_CUBIC, GELU_SCALE, SELU_ALPHA, SELU_SCALE
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.nn.options import LAYER_NORM_EPS
 from fnn_functional.nn.params import as_params
@@ -122,8 +122,8 @@ def _elu(op: _Graph, z: str, alpha: float) -> str:
 
 
 def _gelu(op: _Graph, z: str) -> str:
-    bend = op("Add", op("Mul", op("Mul", z, z), _GELU_CUBIC), 1)
-    return op("Mul", z, _sigmoid(op, op("Mul", op("Mul", z, _GELU_SCALE), bend)))
+    bend = op("Add", op("Mul", op("Mul", z, z), GELU_CUBIC), 1)
+    return op("Mul", z, _sigmoid(op, op("Mul", op("Mul", z, GELU_SCALE), bend)))
 
 
 def _softplus(op: _Graph, z: str) -> str:

@@ -90,7 +90,7 @@ class Training:
                 if self.model.loss.targets == "classes" and y.shape[1] == 1:
                     y = y[:, 0]  # or `prediction.argmax(axis=1) == y` would broadcast
                 for name, metric in metrics.items():
-                    figures[prefix + name] = _one_number(name, metric(prediction, y), len(prediction))
+                    figures[prefix + name] = one_number(name, metric(prediction, y), len(prediction))
         return figures
 
     def _prediction(self, params: Params, x: np.ndarray) -> Array:
@@ -110,7 +110,7 @@ class Training:
         return [tree_map(itemgetter(slice(start, start + rows)), arrays) for start in range(0, len(arrays[0]), rows)]
 
 
-def _one_number(name: str, figure: Any, rows: int) -> Array:
+def one_number(name: str, figure: Any, rows: int) -> Array:
     if figure is None or np.shape(figure) not in ((), (rows,), (rows, 1)):
         got = "None" if figure is None else f"shape {np.shape(figure)}"
         raise ValueError(f"metrics[{name!r}]: must give one number, or one for each row; got {got}.")

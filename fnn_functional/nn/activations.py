@@ -143,13 +143,13 @@ def _selu_slope(z: Array) -> Array:
     return SELU_SCALE * _elu_slope(z, SELU_ALPHA)
 
 
-_GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+GELU_SCALE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
 def _gelu_gate(z: Array) -> tuple[Array, Array]:
     """(1 + tanh(u)) / 2 is sigmoid(2u). The gate is saturated long before ±30, and clipping keeps z³ finite."""
     z = np.minimum(np.maximum(z, -30), 30)
-    return z, sigmoid(_GELU_SCALE * z * (1 + _GELU_CUBIC * (z * z)))
+    return z, sigmoid(GELU_SCALE * z * (1 + GELU_CUBIC * (z * z)))
 
 
 def gelu(z: Array) -> Array:
@@ -158,7 +158,7 @@ def gelu(z: Array) -> Array:
 
 def _gelu_slope(z: Array) -> Array:
     z, gate = _gelu_gate(z)
-    return gate + _sigmoid_slope(gate) * (_GELU_SCALE * z) * (1 + 3 * _GELU_CUBIC * (z * z))
+    return gate + _sigmoid_slope(gate) * (GELU_SCALE * z) * (1 + 3 * GELU_CUBIC * (z * z))
 
 
 def silu(z: Array) -> Array:

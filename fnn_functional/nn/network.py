@@ -47,7 +47,7 @@ def grad(model: Model, params: Params, x: Any, y: Any, weights: Any = None, *, k
     >>> grad(ff.mlp((1, 1)), ((np.ones((1, 1)), np.zeros(1)),), [[1], [2]], [1, 4])
     ((array([[-4.]]), array([-2.])),)
     """
-    params = _params_to_train(model, params, key)
+    params = params_to_train(model, params, key)
     return backpropagate(model, params, *as_batch(model, params[0][0].dtype, x, y, weights), key, with_cost=False)[1]
 
 
@@ -60,7 +60,7 @@ def value_and_grad(
     >>> value_and_grad(ff.mlp((1, 1)), ((np.ones((1, 1)), np.zeros(1)),), [[1], [2]], [1, 4])
     (np.float64(2.0), ((array([[-4.]]), array([-2.])),))
     """
-    params = _params_to_train(model, params, key)
+    params = params_to_train(model, params, key)
     return backpropagate(model, params, *as_batch(model, params[0][0].dtype, x, y, weights), key)
 
 
@@ -77,7 +77,7 @@ def vjp(
     >>> pullback(np.ones_like(out))
     (((array([[2.]]), array([1.])),), array([[3.]]))
     """
-    params = _params_to_train(model, params, key)
+    params = params_to_train(model, params, key)
     dtype = params[0][0].dtype
     x = as_dtype(shaped_inputs(model, x), dtype).copy()  # the pullback must not see later changes to x,
     tape = record(model, params, x.reshape(-1, x.shape[-1]), key)
@@ -96,7 +96,7 @@ def vjp(
     return out.reshape(shape).copy(), pullback  # nor to the output
 
 
-def _params_to_train(model: Model, params: Any, key: Any) -> Params:
+def params_to_train(model: Model, params: Any, key: Any) -> Params:
     params = as_params(model, params)
     if model.dropout and key is None:
         raise ValueError(

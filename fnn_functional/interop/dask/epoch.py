@@ -11,7 +11,7 @@ from fnn_functional.core.trees import Array
 from fnn_functional.interop.dask.gradient import block_share, cost_alone, cost_and_gradient
 from fnn_functional.interop.dask.shards import Shards
 from fnn_functional.loops.engine import is_built_in
-from fnn_functional.loops.epoch import Carry, Metric, Training, _one_number
+from fnn_functional.loops.epoch import Carry, Metric, Training, one_number
 from fnn_functional.loops.run import Engine
 from fnn_functional.loops.state import updated
 from fnn_functional.nn.inputs import Batch
@@ -63,4 +63,4 @@ def _slab_figures(model: Model, params: Params, metrics: Mapping[str, Metric], *
 
 
 def _measured(metrics: Mapping[str, Metric], prediction: Array, y: Array) -> dict[str, Array]:
-    return {name: _one_number(name, metric(prediction, y), len(y)) for name, metric in metrics.items()}
+    return {name: one_number(name, metric(prediction, y), len(y)) for name, metric in metrics.items()}

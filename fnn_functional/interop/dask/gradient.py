@@ -16,7 +16,7 @@ from fnn_functional.loops.run import Engine
 from fnn_functional.nn.backprop import backpropagate, evaluate, penalized
 from fnn_functional.nn.inputs import Batch, converted_batch
 from fnn_functional.nn.model import Model, Params
-from fnn_functional.nn.network import _params_to_train
+from fnn_functional.nn.network import params_to_train
 from fnn_functional.nn.options import penalty
 
 # A block is worked through in slabs, which bounds the memory for activations. Only whole slabs are compiled, so one
@@ -38,7 +38,7 @@ def value_and_grad(
     >>> value_and_grad(ff.mlp((1, 1)), ((np.ones((1, 1)), np.zeros(1)),), x, [1, 4])
     (np.float64(2.0), ((array([[-4.]]), array([-2.])),))
     """
-    params = _params_to_train(model, params, key)
+    params = params_to_train(model, params, key)
     layer_counters(model, key, 0)  # refuses a bad key before any data is read
     chosen = choose_engine(engine, replace(model, init=None))
     return cost_and_gradient(shards_of(model, params[0][0].dtype, x, y, weights), params, key, chosen)
