@@ -31,7 +31,8 @@ def as_seed(argument: str, seed: Any) -> int:
     return int(reduce(subkey, words, np.uint64(0))) >> 1
 
 
-def _as_bits(argument: str, key: Any) -> Array:
+def as_key(argument: str, key: Any) -> Array:
+    """Check a key, and return it as a uint64."""
     if not isinstance(key, (StandIn, np.ndarray)):
         key = whole_number(argument, key)
         return np.uint64(key if key < 2**64 else as_seed(argument, key))
@@ -48,8 +49,8 @@ def subkey(key: Any, stream: Any) -> Array:
     >>> bool(subkey(7, 0) == subkey(7, 0) != subkey(7, 1))
     True
     """
-    parent = scramble(np.add(_as_bits("key", key), GOLDEN))
-    return scramble(np.add(parent, np.multiply(_as_bits("stream", stream), GOLDEN)))
+    parent = scramble(np.add(as_key("key", key), GOLDEN))
+    return scramble(np.add(parent, np.multiply(as_key("stream", stream), GOLDEN)))
 
 
 def _random_bits(key: Array, shape: tuple[int, ...]) -> Array:
@@ -63,6 +64,14 @@ def _random_bits(key: Array, shape: tuple[int, ...]) -> Array:
 def _uniform(key: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     digits, integer = (24, np.int32) if dtype == np.float32 else (53, np.int64)
     return (_random_bits(key, shape) >> (64 - digits)).astype(integer).astype(dtype) * 2.0**-digits
+
+
+def uniform_rows(key: Array, shape: tuple[int, ...], dtype: np.dtype, first_row: Array = None) -> Array:
+    """Draw from [0, 1) with a uint64 key. With `first_row`, give the rows from there on of a taller draw."""
+    start = ~key  # apart from the numbers behind `normal`, whichever subkey either is given
+    if first_row is not None:
+        start = np.add(start, np.multiply(first_row, np.uint64(math.prod(shape[1:]) * GOLDEN % 2**64)))
+    return _uniform(start, shape, dtype)
 
 
 def _normal(key: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -89,8 +98,7 @@ def uniform(key: Any, like: Tree, stream: Any = 0) -> Tree:
     >>> uniform(0, np.zeros((2, 3), np.float32)).shape
     (2, 3)
     """
-    # Flipping the bits keeps these numbers apart from those behind `normal`, whichever subkey either is given.
-    return _draw(lambda key, shape, dtype: _uniform(~key, shape, dtype), key, like, stream)
+    return _draw(uniform_rows, key, like, stream)
 
 
 def normal(key: Any, like: Tree, stream: Any = 0) -> Tree:

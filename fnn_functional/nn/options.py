@@ -1,10 +1,10 @@
 """The model's options, each as a forward and a backward function."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnn_functional.core.keys import subkey, uniform
+from fnn_functional.core.keys import subkey, uniform_rows
 from fnn_functional.core.trees import Array
 
 LAYER_NORM_EPS = 1e-5
@@ -24,9 +24,17 @@ def normalize_backward(normalized: Array, factor: Array, d_normalized: Array) ->
     return factor * (d_normalized - d_normalized.mean(axis=-1, keepdims=True) - normalized * along)
 
 
+class PartKey(NamedTuple):
+    """A key for part of a batch, whose rows then get the masks that they have in the whole. Both are uint64."""
+
+    key: Array
+    first_row: Array
+
+
 def dropout_mask(rate: float, key: Any, layer: int, like: Array) -> Array:
     """Inverted dropout: 0 for a dropped unit, 1 / (1 - rate) for a kept one. Both passes multiply by it."""
-    kept = uniform(subkey(key, _DROPOUT_STREAM), like, stream=layer) >= rate
+    key, first_row = key if isinstance(key, PartKey) else (key, None)
+    kept = uniform_rows(subkey(subkey(key, _DROPOUT_STREAM), layer), like.shape, like.dtype, first_row) >= rate
     return kept.astype(like.dtype) * (1 / (1 - rate))
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fnn_functional.compiler.jit import jit
+from fnn_functional.core.keys import as_key
 from fnn_functional.core.trees import Array, Tree, tree_map
-from fnn_functional.interop.dask.dropout import layer_counters, with_masks
 from fnn_functional.interop.dask.shards import Shards, shards_of
 from fnn_functional.loops.engine import choose_engine
 from fnn_functional.loops.run import Engine
@@ -17,7 +17,7 @@ from fnn_functional.nn.backprop import backpropagate, evaluate, penalized
 from fnn_functional.nn.inputs import Batch, converted_batch
 from fnn_functional.nn.model import Model, Params
 from fnn_functional.nn.network import params_to_train
-from fnn_functional.nn.options import penalty
+from fnn_functional.nn.options import PartKey, penalty
 
 # A block is worked through in slabs, which bounds the memory for activations. Only whole slabs are compiled, so one
 # program serves blocks of every size. The rest of a block takes NumPy about as long as Dask takes to start a task.
@@ -39,7 +39,7 @@ def value_and_grad(
     (np.float64(2.0), ((array([[-4.]]), array([-2.])),))
     """
     params = params_to_train(model, params, key)
-    layer_counters(model, key, 0)  # refuses a bad key before any data is read
+    key = as_key("key", key) if model.dropout else None
     chosen = choose_engine(engine, replace(model, init=None))
     return cost_and_gradient(shards_of(model, params[0][0].dtype, x, y, weights), params, key, chosen)
 
@@ -80,12 +80,11 @@ def _slab_cost(model: Model, params: Params, first_row: int, slab: Batch) -> Arr
 
 def _slab_gradient(model: Model, params: Params, key: Any, engine: Engine, first_row: int, slab: Batch) -> Tree:
     function = _compiled_gradient if engine == "compiled" and len(slab[0]) == SLAB_ROWS else _gradient
-    return function(model, params, slab, layer_counters(model, key, first_row))
+    return function(model, params, slab, PartKey(key, np.uint64(first_row)) if model.dropout else None)
 
 
-def _gradient(model: Model, params: Params, slab: Batch, counters: tuple[Array, ...]) -> Tree:
-    x, y, weights = converted_batch(model, params[0][0].dtype, *slab)
-    return backpropagate(with_masks(model, counters, x), params, x, y, weights, None)
+def _gradient(model: Model, params: Params, slab: Batch, key: PartKey | None) -> Tree:
+    return backpropagate(model, params, *converted_batch(model, params[0][0].dtype, *slab), key)
 
 
 _compiled_gradient = jit(_gradient)
