@@ -16,7 +16,7 @@ from fnn_functional.interop.built_ins import BuiltIn, built_in_activations
 from fnn_functional.loops.archive import as_path, replacing
 from fnn_functional.nn.activations import GELU_CUBIC, GELU_SCALE, SELU_ALPHA, SELU_SCALE
 from fnn_functional.nn.model import Model, Params
-from fnn_functional.nn.options import LAYER_NORM_EPS
+from fnn_functional.nn.options import LAYER_NORM_EPS, squaring_limits
 from fnn_functional.nn.params import as_params
 
 __all__ = ["export"]
@@ -102,8 +102,11 @@ def _serialized(model: Model, graph: _Graph) -> bytes:
 
 def _layer_norm(op: _Graph, z: str, gain: str, shift: str) -> str:
     centred = op("Sub", z, op("ReduceMean", z, axes=[1]))
-    variance = op("ReduceMean", op("Mul", centred, centred), axes=[1])
-    normalized = op("Div", centred, op("Sqrt", op("Add", variance, LAYER_NORM_EPS)))
+    safe, shrink = squaring_limits(op.dtype)
+    scale = op("Where", op("Greater", op("ReduceMax", op("Abs", centred), axes=[1]), safe), shrink, 1)
+    scaled, eps = op("Mul", centred, scale), op("Mul", op("Mul", scale, LAYER_NORM_EPS), scale)
+    variance = op("ReduceMean", op("Mul", scaled, scaled), axes=[1])
+    normalized = op("Div", scaled, op("Sqrt", op("Add", variance, eps)))
     return op("Add", op("Mul", normalized, gain), shift)
 
 

@@ -11,10 +11,20 @@ LAYER_NORM_EPS = 1e-5
 _DROPOUT_STREAM = 2**32  # far from the small streams that users draw their own noise from
 
 
+def squaring_limits(dtype: np.dtype) -> tuple[float, float]:
+    """A size that is safe to square and sum, and a power of two that brings any finite number down to it."""
+    bits = np.finfo(dtype).maxexp // 8
+    return 2.0 ** (3 * bits), 2.0 ** (-5 * bits)
+
+
 def normalize(z: Array) -> tuple[Array, Array]:
     """Layer norm: give each row mean 0 and variance 1. Also returns the factor that each row was scaled by."""
     centred = z - z.mean(axis=-1, keepdims=True)
-    factor = 1 / np.sqrt((centred * centred).mean(axis=-1, keepdims=True) + LAYER_NORM_EPS)
+    safe, shrink = squaring_limits(z.dtype)
+    # An infinite variance would turn a row to 0 with no sign of it, so a huge row is shrunk first.
+    scale = np.where(np.abs(centred).max(axis=-1, keepdims=True) > safe, z.dtype.type(shrink), 1)
+    scaled = centred * scale
+    factor = scale / np.sqrt((scaled * scaled).mean(axis=-1, keepdims=True) + LAYER_NORM_EPS * scale * scale)
     return centred * factor, factor
 
 

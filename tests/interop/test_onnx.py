@@ -176,3 +176,10 @@ def test_a_missing_extra_gives_the_install_command(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[onnx\]"'):
         export(path, MODEL, ff.init(MODEL))
+
+
+def test_layer_norm_of_rows_whose_squares_overflow(path, dtype):
+    model = ff.mlp((3, 6, 2), "tanh", layer_norm=True)
+    params, tolerance = noisy_params(model, dtype), 200 * np.finfo(dtype).eps
+    x = ff.normal(0, np.zeros((2, 3), dtype)) * np.array([[np.finfo(dtype).max ** 0.8], [1]], dtype)
+    np.testing.assert_allclose(exported(path, model, params)(x), ff.forward(model, params, x), tolerance, tolerance)

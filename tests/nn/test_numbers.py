@@ -173,3 +173,18 @@ def test_softmax_with_mse_gets_the_true_gradient(on):
 )
 def test_losses_follow_their_formulas(loss, y, expected):
     assert_allclose(at_logits(ff.mlp((1, 2), loss=loss), np.array([0.5, -2.0]), [y])[0], expected, rtol=1e-13)
+
+
+@both_dtypes
+@pytest.mark.parametrize("share", [0.3, 0.38, 0.51, 0.75, 0.97])  # of the largest exponent; squares overflow from 0.5
+def test_layer_norm_ignores_the_size_of_a_huge_row(dtype, share, on):
+    model = ff.mlp((3, 6, 2), "tanh", layer_norm=True)
+    params, x = ff.init(model, dtype=dtype), ff.normal(0, np.zeros((4, 3), dtype))
+
+    def results(size):
+        rows = x * np.array([[size], [1], [size], [0]], dtype)  # ordinary rows beside them keep their eps
+        return on(ff.forward)(model, params, rows), on(ff.grad)(model, params, rows, x[:, :2])[0][0]
+
+    for huge, large in zip(results(2.0 ** int(share * np.finfo(dtype).maxexp)), results(2.0**30), strict=True):
+        assert huge.dtype == dtype
+        assert_allclose(huge, large, 100 * np.finfo(dtype).eps, 100 * np.finfo(dtype).eps)
