@@ -1,7 +1,7 @@
 """Checks on the rows, targets and weights that a model is given.
 
-`shaped_batch` looks at shapes alone and copies nothing, `check_targets` and `check_weights` look at values, and
-`converted_batch` makes the arrays that the mathematics takes. So `train` can check once and convert batch by batch.
+`shaped_batch` looks at shapes, `check_targets` and `check_weights` look at values, and `converted_batch` makes the
+arrays that the mathematics takes. So `train` can check once and convert batch by batch.
 """
 
 from typing import Any
@@ -53,8 +53,16 @@ def shaped_batch(model: Model, x: Any, y: Any, weights: Any = None) -> Batch:
         weights = as_numbers("weights", weights)
         if weights.shape not in ((len(x),), (len(x), 1)):
             raise ValueError(f"weights: expected one for each of the {len(x)} rows; got shape {weights.shape}.")
-        weights = weights.reshape(len(x))
-    return x, y, weights
+        weights = _narrowed(weights.reshape(len(x)))
+    return _narrowed(x), _narrowed(y), weights
+
+
+def _narrowed(array: Array) -> Array:
+    """Machine code cannot read longdouble, so that dtype alone is converted at once."""
+    if array.dtype.itemsize <= 8:
+        return array
+    with np.errstate(over="ignore"):  # `check_finite` reports the infinity
+        return array.astype(np.float64)
 
 
 def _comparable(array: Array) -> Array:

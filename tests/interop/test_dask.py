@@ -259,3 +259,15 @@ def test_how_often_a_chunk_is_read(persist, reads):
     table = da.concatenate([da.from_delayed(dask.delayed(read)(start), (20, 4), float) for start in (0, 20)])
     fit(x=table[:, :3], y=table[:, 3], persist=persist)
     assert counts == {0: reads, 20: reads}
+
+
+@pytest.mark.parametrize("batch_size", [None, 1000])
+def test_longdouble_gives_the_same_run(batch_size, engine):
+    model, x = ff.mlp((2, 3, 1)), ff.uniform(0, np.zeros((gradient.SLAB_ROWS + 1, 2)))
+
+    def run(dtype):
+        rows = da.from_array(x.astype(dtype))
+        options = {"weights": rows[:, 1], "epochs": 2, "batch_size": batch_size, "engine": engine}
+        return ff.ravel(ffd.train(model, ff.sgd(0.1), ff.init(model), rows, rows[:, 0], **options).params)[0]
+
+    assert np.array_equal(run(np.longdouble), run(np.float64))

@@ -30,6 +30,7 @@ FORMS = {
     "read-only": lambda array, folder: np.broadcast_to(array, array.shape),
     "mask of nothing": lambda array, folder: np.ma.masked_array(array),
     "mapped": mapped,
+    "longdouble": lambda array, folder: array.astype(np.longdouble),
     **{t: lambda array, folder, t=t: array.astype(t) for t in ("bool", "uint8", "int64", "float16", ">f8", "object")},
 }
 

@@ -46,7 +46,7 @@ def _sized(argument: str, value: Any) -> Any:
 
 def _outline(array: Any) -> np.ndarray:
     """An array of the same shape and kind that takes no memory. Objects are looked at later, block by block."""
-    return np.broadcast_to(np.zeros((), float if array.dtype.kind == "O" else array.dtype), array.shape)
+    return np.broadcast_to(np.zeros((), float if array.dtype.char in "Og" else array.dtype), array.shape)
 
 
 def _heights(x: Any) -> tuple[int, ...]:
