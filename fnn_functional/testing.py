@@ -65,12 +65,22 @@ class Problem(NamedTuple):
 
 
 def activations() -> st.SearchStrategy[Activation]:
-    """The built-in elementwise activations."""
+    """The built-in elementwise activations.
+
+    >>> from hypothesis import find
+    >>> find(activations(), lambda activation: activation.rectifier)
+    Activation(relu)
+    """
     return st.sampled_from(list(ACTIVATIONS.values()))
 
 
 def losses() -> st.SearchStrategy[Loss]:
-    """The built-in losses, also with label smoothing or another threshold."""
+    """The built-in losses, also with label smoothing or another threshold.
+
+    >>> from hypothesis import find
+    >>> find(losses(), lambda loss: loss.from_logits)
+    Loss(bce)
+    """
     return st.sampled_from([*LOSSES.values(), *(make(0.2) for make in LOSS_MAKERS.values())])
 
 
@@ -81,6 +91,10 @@ def models(
     """Small models. Each argument is that of `ff.mlp`, or a strategy for it; those that are left out vary.
 
     With `hidden` given, there is at least one hidden layer. A loss of your own gets a linear output by default.
+
+    >>> from hypothesis import find
+    >>> find(models(loss="ce"), lambda model: model.layer_norm).output
+    Activation(softmax)
     """
     loss, output, hidden = _drawn(draw, loss), _drawn(draw, output), _drawn(draw, hidden)
     output = None if output is None else as_activation("output", output)
@@ -98,7 +112,12 @@ def models(
 
 @st.composite
 def parameters(draw: st.DrawFn, model: Model, dtype: Any = None) -> Params:
-    """Read-only parameters for a model, as from `ff.init` or moved off it. Both dtypes, unless one is given."""
+    """Read-only parameters for a model, as from `ff.init` or moved off it. Both dtypes, unless one is given.
+
+    >>> from hypothesis import find
+    >>> find(parameters(mlp((2, 3))), lambda params: params[0][1].any())[0][0].shape
+    (2, 3)
+    """
     seed, spread = draw(_SEEDS), draw(st.sampled_from([0.3, 0.0]))
     rng, start = np.random.default_rng(seed), init(model, seed, _drawn(draw, _DTYPES if dtype is None else dtype))
     return frozen_copy(tree_map(lambda leaf: (leaf + spread * rng.normal(size=leaf.shape)).astype(leaf.dtype), start))
@@ -112,6 +131,11 @@ def batches(
 
     `rows` and `weighted` are values or strategies. `targets(rng, shape)` makes y, for a loss that needs its own kind;
     `shape` is (rows, outputs).
+
+    >>> from hypothesis import find
+    >>> x, y, weights = find(batches(mlp((2, 3)), rows=5), lambda batch: batch[2] is not None)
+    >>> x.shape, y.shape, weights.shape
+    ((5, 2), (5, 3), (5,))
     """
     check_model_type(model)
     rows, rng = _drawn(draw, st.integers(1, 8) if rows is None else rows), np.random.default_rng(draw(_SEEDS))
@@ -127,13 +151,23 @@ def batches(
 def problems(
     draw: st.DrawFn, *, dtype: Any = None, rows: Any = None, weighted: Any = None, targets: Any = None, **model: Any
 ) -> Problem:
-    """A model with parameters and a batch. It takes the keywords of `models`, `parameters` and `batches`."""
+    """A model with parameters and a batch. It takes the keywords of `models`, `parameters` and `batches`.
+
+    >>> from hypothesis import find
+    >>> find(problems(sizes=(2, 4, 1), rows=3), lambda problem: problem.model.dropout).x.shape
+    (3, 2)
+    """
     drawn = draw(models(**model))
     return Problem(drawn, draw(parameters(drawn, dtype)), *draw(batches(drawn, rows, weighted, targets)))
 
 
 def assert_passes(report: Report) -> Report:
-    """Raise an AssertionError that shows the report, unless it passed."""
+    """Raise an AssertionError that shows the report, unless it passed.
+
+    >>> import fnn_functional as ff
+    >>> assert_passes(ff.check_grad(np.sin, np.cos, 1.0)).verdict
+    'passed'
+    """
     __tracebackhide__ = True
     if not isinstance(report, Report):
         raise TypeError(f"report: expected the result of a check; got {type(report).__name__}.")
@@ -143,7 +177,12 @@ def assert_passes(report: Report) -> Report:
 
 
 def assert_gradients(model: Model, params: Params, x: Any, y: Any, weights: Any = None, **options: Any) -> Report:
-    """Run `ff.check_model` with these arguments, and raise an AssertionError that shows the report unless it passes."""
+    """Run `ff.check_model` with these arguments, and raise an AssertionError that shows the report unless it passes.
+
+    >>> model = mlp((1, 1))
+    >>> assert_gradients(model, init(model), [[1], [2]], [1, 4]).verdict
+    'passed'
+    """
     __tracebackhide__ = True
     return assert_passes(check_model(model, params, x, y, weights, **options))
 
