@@ -55,7 +55,8 @@ def learning_curves(
         raise ValueError("run: the dict holds no runs.")
     for one in runs.values():
         if not isinstance(one, Run):
-            raise TypeError(f"run: expected a run from ff.train, or a dict of them; got {type(one).__name__}.")
+            got = type(one).__name__ if one is run else f"a dict that holds {type(one).__name__}"
+            raise TypeError(f"run: expected a run from ff.train, or a dict of them; got {got}.")
         look_up("name", name, one.history)
     ax = _axes(ax)
     alone, drawn = isinstance(run, Run), []

@@ -30,7 +30,7 @@ def as_numbers(argument: str, value: Any) -> Array:
         return _from_objects(argument, np.asarray(array))
     if array.dtype.kind not in "fiub":
         kinds = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "O": type(value).__name__}
-        raise TypeError(f"{argument}: expected real numbers; got {kinds.get(array.dtype.kind, array.dtype)}.")
+        raise _not_numbers(argument, kinds.get(array.dtype.kind, str(array.dtype)))
     return np.asarray(array)
 
 
@@ -47,9 +47,9 @@ def _from_objects(argument: str, array: np.ndarray) -> np.ndarray:
     kinds = set(map(type, array.flat))
     missing = {kind for kind in kinds if kind.__name__ in _MISSING}
     if wrong := {kind for kind in kinds - missing if not _is_real(kind)}:
-        entry = next(entry for entry in array.flat if type(entry) in wrong)
+        place, entry = next((place, entry) for place, entry in np.ndenumerate(array) if type(entry) in wrong)
         what = "text" if isinstance(entry, (str, bytes)) else type(entry).__name__
-        raise TypeError(f"{argument}: expected real numbers; got {what}: {entry!r:.40}.")
+        raise _not_numbers(argument, what, f": {entry!r:.40}" + (f", in column {place[1]}" if array.ndim == 2 else ""))
     if missing:
         absent = np.fromiter((type(entry) in missing for entry in array.flat), bool, array.size)
         array = np.where(absent.reshape(array.shape), np.nan, array)
@@ -57,6 +57,11 @@ def _from_objects(argument: str, array: np.ndarray) -> np.ndarray:
         return array.astype(np.float64)
     except OverflowError as error:
         raise ValueError(f"{argument}: holds a number that is too large for float64.") from error
+
+
+def _not_numbers(argument: str, what: str, example: str = "") -> TypeError:
+    hint = " To number labels, use names, numbers = np.unique(labels, return_inverse=True)." if what == "text" else ""
+    return TypeError(f"{argument}: expected real numbers; got {what}{example}.{hint}")
 
 
 def _is_real(kind: type) -> bool:

@@ -27,6 +27,8 @@ def test_python_numbers_of_every_real_kind_are_converted():
         ([None, "1"], TypeError, "text: '1'"),
         ([None, 1j], TypeError, "complex"),
         (np.array([b"1"]), TypeError, "text"),
+        (["red", "white"], TypeError, "text.*np.unique"),
+        (np.array([[1, 2, "red"]], object), TypeError, "text: .red., in column 2.*np.unique"),
         (np.array(["2020"], "datetime64[Y]"), TypeError, "datetime"),
         (None, TypeError, "NoneType"),
         ({"a": 1}, TypeError, "dict"),
