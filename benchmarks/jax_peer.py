@@ -10,9 +10,18 @@ from functools import partial
 
 import numpy as np
 
-import fnn_functional as ff
+from benchmarks.workloads import AVERAGING, CLIP, NOISE
 
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
+
+
+def random_bits(step, stream, shape):
+    """A hash of a counter, which is several times faster than jax.random."""
+    import jax.numpy as jnp
+
+    bits = jnp.arange(np.prod(shape), dtype="uint32").reshape(shape) + (step * 8 + stream) * np.uint32(0x9E3779B9)
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
+    return (bits ^ (bits >> 15)) * np.uint32(0x846CA68B)
 
 
 def cost_function(workload):
@@ -26,10 +35,8 @@ def cost_function(workload):
     loss = losses[workload.loss]
     activate = {"linear": lambda z: z, "sin": jnp.sin}.get(workload.hidden) or getattr(jax.nn, workload.hidden)
 
-    def kept(step, layer, shape):  # a hash of a counter, which is several times faster than jax.random
-        bits = jnp.arange(np.prod(shape), dtype="uint32").reshape(shape) + (step * 8 + layer) * np.uint32(0x9E3779B9)
-        bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
-        return (bits ^ (bits >> 15)) * np.uint32(0x846CA68B) >= np.uint32(options["dropout"] * 2**32)
+    def kept(step, layer, shape):
+        return random_bits(step, layer, shape) >= np.uint32(options["dropout"] * 2**32)
 
     def cost(params, x, y, step):
         for layer, (weight, bias, *norm) in enumerate(params[:-1]):
@@ -58,18 +65,19 @@ def compiled_run(workload, unroll, own_step=False):
 
     jax.config.update("jax_enable_x64", workload.dtype == "float64")
     cost, optimizer = cost_function(workload), getattr(optax, workload.optimizer)(workload.rate)
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer) if own_step else optimizer
+    optimizer = optax.chain(optax.clip_by_global_norm(CLIP), optimizer) if own_step else optimizer
     rows, size, epochs = workload.rows, workload.batch, workload.epochs
 
     def step(x, y, carry, chosen):
         params, state, count, average = carry
         x, y = (x, y) if chosen is None else (x[chosen], y[chosen])
         if own_step:
-            x = x + 0.01 * jax.random.normal(jax.random.fold_in(jax.random.key(0), count), x.shape, x.dtype)
+            uniform = ((random_bits(count, 7, x.shape) >> 9).astype(x.dtype) + 0.5) * 2.0**-22 - 1
+            x = x + NOISE * 2**0.5 * jax.lax.erf_inv(uniform)
         value, grads = jax.value_and_grad(cost)(params, x, y, count)
         updates, state = optimizer.update(grads, state, params)
         params = optax.apply_updates(params, updates)
-        average = optax.incremental_update(params, average, 0.01) if own_step else None
+        average = optax.incremental_update(params, average, AVERAGING) if own_step else None
         return (params, state, count + 1, average), value * len(x) / rows
 
     def run(params, x, y, order):
@@ -87,10 +95,7 @@ def compiled_run(workload, unroll, own_step=False):
         carry, costs = jax.lax.scan(epoch, carry, order)
         return carry, costs[-1]
 
-    order = size and np.stack(
-        [rows for (rows,) in ff.batches(np.arange(rows, dtype="int32"), size=rows, epochs=epochs)]
-    )
-    arguments = jax.device_put((workload.params(), *workload.data(), order))
+    arguments = jax.device_put((workload.params(), *workload.data(), workload.orders()))
     began = time.perf_counter()
     compiled = jax.jit(run).lower(*arguments).compile()
     return (lambda: float(jax.block_until_ready(compiled(*arguments))[1])), time.perf_counter() - began

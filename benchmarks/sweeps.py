@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import fnn_functional as ff
+from benchmarks.jax_peer import SMALL_LOOPS
 from benchmarks.timing import best_times, print_table
 from fnn_functional.core.threads import core_limit
 
@@ -21,7 +22,6 @@ MODEL = ff.mlp((4, 32, 16, 4), "tanh")
 ROWS, BATCH = 4096, 32
 X = np.random.default_rng(0).normal(size=(ROWS, 4)).astype(np.float32)
 Y = np.sin(X + X[:, ::-1] ** 2)
-SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 
 
 def configs(networks):

@@ -27,3 +27,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def seconds_of(run: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    run()
+    return time.perf_counter() - began
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or the whole number."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"

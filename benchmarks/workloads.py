@@ -8,6 +8,8 @@ import numpy as np
 import fnn_functional as ff
 from fnn_functional.nn.activations import ACTIVATIONS
 
+NOISE, CLIP, AVERAGING = 0.01, 1.0, 0.01  # for a step of the user's own
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -49,6 +51,36 @@ class Workload:
         scores += 0.5 * rng.normal(size=scores.shape)
         y = {"ce": scores == scores.max(axis=1, keepdims=True), "bce": scores > 0}.get(self.loss, np.sin(scores))
         return x.astype(self.dtype), y.astype(self.dtype)
+
+    def orders(self):
+        """The rows in the order that `train` takes them, as (epochs, rows). None for full batch."""
+        plan = ff.batches(np.arange(self.rows, dtype="int32"), size=self.rows, epochs=self.epochs)
+        return self.batch and np.stack([rows for (rows,) in plan])
+
+    def trainer(self, **options):
+        """A function that calls `train` as a user would, and gives the last epoch's cost."""
+        job = self.model(), getattr(ff, self.optimizer)(self.rate), self.params(), *self.data()
+        options = {"epochs": self.epochs, "batch_size": self.batch, "progress": False, **options}
+        return lambda: ff.train(*job, **options).history["cost"][-1]
+
+    def own_trainer(self):
+        """The same with input noise, clipping and a moving average of the weights, under `scan` and `jit`."""
+        model, params, (x, y) = self.model(), self.params(), self.data()
+        optimizer = ff.chain(ff.clip_by_global_norm(CLIP), getattr(ff, self.optimizer)(self.rate))
+
+        def step(carry, batch):
+            (state, average), (x, y) = carry, batch
+            noisy = x + NOISE * ff.normal(state.key, x)
+            cost, grads = ff.value_and_grad(model, state.params, noisy, y, key=state.key)
+            state = ff.apply_gradients(optimizer, state, grads)
+            average = ff.tree_map(lambda a, p: a + AVERAGING * (p - a), average, state.params)
+            return (state, average), cost * (len(x) / self.rows)
+
+        def run():
+            data = ff.batches(x, y, size=self.batch, epochs=self.epochs)
+            return ff.scan(ff.jit(step), (ff.start(optimizer, params), params), data)[1][-data.per_epoch :].sum()
+
+        return run
 
     def __str__(self):
         rows = f"{self.batch} of {self.rows}" if self.batch else f"all {self.rows}"
