@@ -177,8 +177,10 @@ def softplus(z: Array) -> Array:
 
 def shifted(z: Array) -> Array:
     """Subtract each row's largest entry, which softmax ignores, so that no exponential overflows."""
+    # NumPy is slow to reduce many short rows, unless they are stored by columns.
+    rows = np.asfortranarray(z) if type(z) is np.ndarray and z.shape[-1] < 32 else z
     with np.errstate(over="ignore"):
-        return z - z.max(axis=-1, keepdims=True)
+        return z - rows.max(axis=-1, keepdims=True)
 
 
 def softmax(z: Array) -> Array:

@@ -11,6 +11,7 @@ from fnn_functional.core.errors import boolean, positive_number, real_number
 from fnn_functional.core.standin import StandIn, cast
 from fnn_functional.core.trees import Array, Tree, tree_leaves, tree_map
 from fnn_functional.optim.base import Optimizer, moments_like, stateless
+from fnn_functional.optim.entrywise import Rule, map_entries
 
 Schedule = Callable[[Any], Any]
 Rate = float | Schedule
@@ -27,13 +28,23 @@ def _flushed(moment: Array) -> Array:
     return np.where(np.abs(moment) < _negligible(moment.dtype), 0, moment)
 
 
-def _mean(decay: float, means: Tree, grads: Tree) -> Tree:
-    return tree_map(lambda m, g: _flushed(decay * m + (1 - decay) * g), means, grads)
+def _mean(decay: float, mean: Array, g: Array) -> Array:
+    return _flushed(decay * mean + (1 - decay) * g)
 
 
-def _mean_square(decay: float, squares: Tree, grads: Tree) -> Tree:
+def _mean_square(decay: float, square: Array, g: Array) -> Array:
     # Squares have no sign, so a floor is enough to keep them normal.
-    return tree_map(lambda v, g: np.maximum(decay * v + (1 - decay) * g * g, _negligible(v.dtype)), squares, grads)
+    return np.maximum(decay * square + (1 - decay) * g * g, _negligible(square.dtype))
+
+
+def _with_moment(name: str, rule: Rule, initial: float = 0.0) -> Optimizer:
+    """A part that remembers one number for each entry. `rule(g, moment)` gives (the update, the new moment)."""
+
+    def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
+        updates, moment = map_entries(rule, grads, opt_state[name])
+        return updates, {name: moment}
+
+    return Optimizer(lambda params: {name: moments_like(params, initial)}, update)
 
 
 def _times(factor: Any, leaf: Array) -> Array:
@@ -64,12 +75,11 @@ def momentum(decay: float = 0.9, nesterov: bool = False) -> Optimizer:
     """
     decay, nesterov = real_number("momentum", decay, below=1), boolean("nesterov", nesterov)
 
-    def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
-        velocity = tree_map(lambda v, g: _flushed(decay * v + g), opt_state["velocity"], grads)
-        updates = tree_map(lambda v, g: g + decay * v, velocity, grads) if nesterov else velocity
-        return updates, {"velocity": velocity}
+    def rule(g: Array, v: Array) -> tuple[Array, Array]:
+        v = _flushed(decay * v + g)
+        return g + decay * v if nesterov else v, v
 
-    return Optimizer(lambda params: {"velocity": moments_like(params)}, update)
+    return _with_moment("velocity", rule)
 
 
 def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
@@ -83,11 +93,15 @@ def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Opti
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
         count = opt_state["count"] + 1
-        mean, square = _mean(b1, opt_state["mean"], grads), _mean_square(b2, opt_state["square"], grads)
         # The bias corrections, gathered into two numbers so that they take no pass over the arrays.
         root = (1 - b2**count) ** 0.5
         gain, floor = root / (1 - b1**count), eps * root
-        updates = tree_map(lambda m, v: gain * m / (np.sqrt(v) + floor), mean, square)
+
+        def rule(g: Array, m: Array, v: Array) -> tuple[Array, Array, Array]:
+            m, v = _mean(b1, m, g), _mean_square(b2, v, g)
+            return gain * m / (np.sqrt(v) + floor), m, v
+
+        updates, mean, square = map_entries(rule, grads, opt_state["mean"], opt_state["square"])
         return updates, {"count": count, "mean": mean, "square": square}
 
     return Optimizer(lambda params: {"count": 0, "mean": moments_like(params), "square": moments_like(params)}, update)
@@ -101,11 +115,11 @@ def scale_by_rms(decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
     """
     decay, eps = real_number("decay", decay, below=1), real_number("eps", eps)
 
-    def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
-        square = _mean_square(decay, opt_state["square"], grads)
-        return tree_map(lambda g, v: g / np.sqrt(v + eps), grads, square), {"square": square}
+    def rule(g: Array, v: Array) -> tuple[Array, Array]:
+        v = _mean_square(decay, v, g)
+        return g / np.sqrt(v + eps), v
 
-    return Optimizer(lambda params: {"square": moments_like(params)}, update)
+    return _with_moment("square", rule)
 
 
 def scale_by_adagrad(initial: float = 0.1, eps: float = 1e-7) -> Optimizer:
@@ -116,12 +130,11 @@ def scale_by_adagrad(initial: float = 0.1, eps: float = 1e-7) -> Optimizer:
     """
     initial, eps = real_number("initial", initial), real_number("eps", eps)
 
-    def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
-        total = tree_map(lambda s, g: s + g * g, opt_state["sum"], grads)
-        updates = tree_map(lambda g, s: g / np.sqrt(s + max(eps, _negligible(s.dtype))), grads, total)
-        return updates, {"sum": total}
+    def rule(g: Array, s: Array) -> tuple[Array, Array]:
+        s = s + g * g
+        return g / np.sqrt(s + max(eps, _negligible(s.dtype))), s
 
-    return Optimizer(lambda params: {"sum": moments_like(params, initial)}, update)
+    return _with_moment("sum", rule, initial)
 
 
 def scale_by_lion(b1: float = 0.9, b2: float = 0.99) -> Optimizer:
@@ -132,11 +145,7 @@ def scale_by_lion(b1: float = 0.9, b2: float = 0.99) -> Optimizer:
     """
     b1, b2 = real_number("b1", b1, below=1), real_number("b2", b2, below=1)
 
-    def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
-        updates = tree_map(lambda g, m: np.sign(b1 * m + (1 - b1) * g), grads, opt_state["mean"])
-        return updates, {"mean": _mean(b2, opt_state["mean"], grads)}
-
-    return Optimizer(lambda params: {"mean": moments_like(params)}, update)
+    return _with_moment("mean", lambda g, m: (np.sign(b1 * m + (1 - b1) * g), _mean(b2, m, g)))
 
 
 def weight_decay(decay: float) -> Optimizer:
