@@ -26,8 +26,9 @@ def python_in(markdown):
 
 def run_page(page, folder):
     """A fresh process, as a reader has, keeps one page's imports and threads away from the next."""
+    code = f"exec(compile(__import__('sys').stdin.read(), {str(page)!r}, 'exec'))"
     return subprocess.run(
-        [sys.executable, "-Xutf8", "-Werror", "-c", f"exec(compile(open(0).read(), {str(page)!r}, 'exec'))"],
+        [sys.executable, "-Xutf8", "-Werror", "-c", code],
         input=python_in(page.read_text(encoding="utf-8")),
         cwd=folder,
         env={**os.environ, "PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"},

@@ -308,7 +308,8 @@ def test_a_process_killed_at_random_moments_ends_with_the_same_bits(path, engine
     for delay in np.random.default_rng(0).uniform(0, 0.06, size=4):
         with endless_training(path, engine, always_saving):
             time.sleep(delay)
-        assert reached < (reached := ff.load(path)[1].epochs)
+        before, reached = reached, ff.load(path)[1].epochs
+        assert before < reached
     assert bits(fit(epochs=reached + 3, checkpoint=path, engine=engine)) == bits(fit(epochs=reached + 3, engine=engine))
 
 
