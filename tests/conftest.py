@@ -3,6 +3,8 @@ import importlib.util
 import pytest
 from hypothesis import HealthCheck, settings
 
+import fnn_functional as ff
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -19,3 +21,9 @@ def engine(request):
     if request.param == "compiled" and not importlib.util.find_spec("llvmlite"):
         pytest.skip("needs the extra 'fast'")
     return request.param
+
+
+@pytest.fixture
+def on(engine):
+    """`on(f)` is f itself on NumPy, and `ff.jit(f)` on the compiled engine."""
+    return ff.jit if engine == "compiled" else lambda f: f

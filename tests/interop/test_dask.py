@@ -1,5 +1,6 @@
 """Dask arrays under the local schedulers. test_dask_cluster.py has a real cluster."""
 
+import inspect
 import tracemalloc
 from collections import Counter
 
@@ -271,3 +272,9 @@ def test_longdouble_gives_the_same_run(batch_size, engine):
         return ff.ravel(ffd.train(model, ff.sgd(0.1), ff.init(model), rows, rows[:, 0], **options).params)[0]
 
     assert np.array_equal(run(np.longdouble), run(np.float64))
+
+
+@pytest.mark.parametrize("name", ["train", "value_and_grad"])
+def test_it_takes_every_argument_of_the_plain_function(name):
+    plain, sharded = (list(inspect.signature(getattr(module, name)).parameters.values()) for module in (ff, ffd))
+    assert sharded[: len(plain)] == plain
