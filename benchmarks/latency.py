@@ -74,6 +74,7 @@ def one_row():
     """Predicting one row with a 32-64-64-1 network."""
     import jax
 
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a call to another thread takes longer than it
     model, params, x = COLD.model(), COLD.params(), COLD.data()[0][:1]
 
     def plain(params, x, xp=np):
@@ -81,17 +82,17 @@ def one_row():
             x = xp.maximum(x @ weight + bias, 0)
         return x @ params[-1][0] + params[-1][1]
 
-    on_device, peer = jax.device_put(params), partial(plain, xp=jax.numpy)
+    (on_device, row_on_device), peer = jax.device_put((params, x)), partial(plain, xp=jax.numpy)
     passed, closed = jax.jit(peer), jax.jit(partial(peer, on_device))
     pairs = {
         "`forward`; peer: plain NumPy": (partial(ff.forward, model, params, x), partial(plain, params, x)),
         "`jit`, parameters closed over; peer: jitted JAX": (
             partial(ff.jit(partial(ff.forward, model, params)), x),
-            lambda: closed(x).block_until_ready(),
+            lambda: closed(row_on_device).block_until_ready(),
         ),
         "`jit`, parameters passed; peer: jitted JAX": (
             partial(ff.jit(partial(ff.forward, model)), params, x),
-            lambda: passed(on_device, x).block_until_ready(),
+            lambda: passed(on_device, row_on_device).block_until_ready(),
         ),
     }
 

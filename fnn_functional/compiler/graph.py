@@ -1,13 +1,16 @@
 """A program under construction. Repeated nodes are shared, constant ones folded, and dead ones dropped."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fnn_functional.compiler.interpreter import evaluate
-from fnn_functional.compiler.program import LEAVES, Index, Node, Program, Ref, renumbered, squeezed, whole
+from fnn_functional.compiler.program import LEAVES, Index, Node, Program, Ref, native, renumbered, squeezed, whole
 from fnn_functional.core.errors import TraceError
+
+Indices = tuple[Index, ...]
 
 MAX_NODES = 50_000
 _LARGE_BYTES = 1 << 24  # a larger array is taken on trust not to change during the trace
@@ -51,11 +54,13 @@ class Graph:
         return np.asarray(node.detail, node.dtype) if node.op == "literal" else self.arrays[number]
 
     def leaf(self, op: str, detail: Any, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Ref:
+        if not shape:
+            return Ref(self.add(Node(op, detail, dtype, (), 0)), ())
         return whole(self.add(Node(op, detail, dtype, squeezed(shape), len(squeezed(shape)))), shape)
 
     def constant(self, array: np.ndarray, ours: bool = False) -> Ref:
         """An array whose values are passed in at run time, so that new values compile nothing."""
-        dtype = array.dtype.newbyteorder("=")
+        dtype = native(array.dtype)
         if not array.size:
             return self.leaf("literal", 0, dtype)
         if array.nbytes <= _SMALL_BYTES:
@@ -73,23 +78,18 @@ class Graph:
         """An array that is read where it lies, with its own strides and byte order. Only `take` can read one."""
         kept = array.squeeze()
         name = (kept.ctypes.data, kept.strides, kept.dtype.isnative)
-        ref = self.leaf("table", name, array.dtype.newbyteorder("="), array.shape)
+        ref = self.leaf("table", name, native(array.dtype), array.shape)
         self.arrays.setdefault(ref.node, kept)
         return ref
 
     def apply(
-        self, op: str, detail: Any, dtype: np.dtype, space: Sequence[int], rank: int, operands: Sequence[Ref]
+        self, op: str, detail: Any, dtype: np.dtype, space: tuple[int, ...], rank: int, operands: Sequence[Ref]
     ) -> Ref:
         """Add a node for a loop over `space`, and return a reference to it from the first `rank` axes."""
-        if op == "map" and operands:  # where no operand varies, the result is a broadcast too
-            axes = sorted({index.axis for ref in operands for index in ref.indices if index.axis is not None})
-        else:
-            axes = [axis for axis, size in enumerate(space) if size > 1]
-        if axes and axes[-1] >= len(axes):
-            places = {axis: place for place, axis in enumerate(axes)}
-            operands = [renumbered(ref, places) for ref in operands]
-        kept = tuple([Index(axis) for axis in axes if axis < rank])
-        return Ref(self.add(Node(op, detail, dtype, tuple([space[a] for a in axes]), len(kept), tuple(operands))), kept)
+        readers = tuple([ref.indices for ref in operands])
+        space, kept, moved = _loops(op == "map" and bool(operands), space, rank, readers)
+        refs = map(Ref, [ref.node for ref in operands], moved) if moved else operands
+        return Ref(self.add(Node(op, detail, dtype, space, len(kept), tuple(refs))), kept)
 
     def program(self, stores: Sequence[Sequence[int]], inputs: Sequence[int]) -> tuple[Program, list[np.ndarray]]:
         """Keep the inputs and what each phase's stores need. Also returns the constants' and tables' arrays."""
@@ -126,3 +126,17 @@ class Graph:
             if number in needed:
                 needed.update([ref.node for ref in self.nodes[number].operands])
         return sorted(needed)
+
+
+@lru_cache(4096)  # a step has many operations on few shapes
+def _loops(
+    elementwise: bool, space: tuple[int, ...], rank: int, readers: tuple[Indices, ...]
+) -> tuple[tuple[int, ...], Indices, list[Indices]]:
+    """A node's own space, how to read its result, and its operands' new indices if the axes have moved."""
+    if elementwise:  # where no operand varies, the result is a broadcast too
+        axes = sorted({index.axis for indices in readers for index in indices if index.axis is not None})
+    else:
+        axes = [axis for axis, size in enumerate(space) if size > 1]
+    places = {axis: place for place, axis in enumerate(axes)}
+    moved = [renumbered(Ref(0, indices), places).indices for indices in readers if axes != list(places.values())]
+    return tuple(space[axis] for axis in axes), tuple(Index(axis) for axis in axes if axis < rank), moved

@@ -3,13 +3,12 @@
 import importlib.util
 import inspect
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import cache, update_wrapper
 from types import MethodType
 from typing import Any
 
-from fnn_functional.core.standin import StandIn
-from fnn_functional.core.trees import flatten, unflatten
+from fnn_functional.core.standin import has_stand_in
+from fnn_functional.core.trees import Tree
 
 KEPT_TRACES = 32
 
@@ -20,6 +19,13 @@ def available() -> bool:
     return importlib.util.find_spec("llvmlite") is not None
 
 
+def _taken(machines: list[Any]) -> Any:
+    try:
+        return machines.pop()
+    except IndexError:
+        return None
+
+
 class Jitted:
     """What `jit` returns. `function` is the plain one."""
 
@@ -27,34 +33,48 @@ class Jitted:
         update_wrapper(self, function, updated=())
         self.function = function
         self._idle: dict[Hashable, list[Any]] = {}  # machines by signature; a call takes one, so threads never share
+        self._latest: list[Any] = []  # the idle machines for the last call's signature
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        leaves, structure = flatten((args, options))
-        if not available() or any(isinstance(leaf, StandIn) for leaf in leaves):  # inside another trace, or a jvp
-            return self.function(*args, **options)
-        from fnn_functional.compiler.machine import Machine
-        from fnn_functional.compiler.trace import plain_leaves, signature, trace
-
-        try:
-            leaves = plain_leaves(leaves, "argument")
-        except (TypeError, ValueError):  # raise it again, with the argument's name
-            for name, value in inspect.signature(self.function).bind(*args, **options).arguments.items():
-                plain_leaves(flatten(value)[0], name)
-            raise
-        key = structure, signature(leaves)
-        machine = None
-        with suppress(LookupError):
-            machine = self._idle[key].pop()
-        if machine is None:
-            machine = Machine(trace([self._step], None, unflatten((args, options), leaves)))
-            if len(self._idle) >= KEPT_TRACES:
-                self._idle = {}
-        result = machine.call(leaves)
-        self._idle.setdefault(key, []).append(machine)
+        arguments, idle = (*args, options or None), self._latest
+        machine = _taken(idle)
+        if machine is None or not machine.refeed(arguments):
+            if machine is not None:
+                idle.append(machine)
+            if not available() or has_stand_in(arguments):  # inside another trace, or a jvp
+                return self.function(*args, **options)
+            machine, idle = self._fed_machine(self._plain(arguments))
+        result = machine.call()
+        idle.append(machine)
         return result
 
-    def _step(self, carry: None, arguments: Any, lap: Any, turn: Any) -> tuple[None, Any, bool]:
-        return None, self.function(*arguments[0], **arguments[1]), False
+    def _plain(self, arguments: Tree) -> Tree:
+        from fnn_functional.compiler.trace import plain
+
+        try:
+            return plain("argument", arguments)
+        except (TypeError, ValueError):  # raise it again, with the argument's name
+            for named in (
+                inspect.signature(self.function).bind(*arguments[:-1], **arguments[-1] or {}).arguments.items()
+            ):
+                plain(*named)
+            raise
+
+    def _fed_machine(self, arguments: Tree) -> tuple[Any, list[Any]]:
+        """A machine that holds these arguments, and the list that it goes back to."""
+        from fnn_functional.compiler.machine import Machine
+        from fnn_functional.compiler.trace import signature, trace
+
+        key = signature(arguments)
+        if key not in self._idle and len(self._idle) >= KEPT_TRACES:
+            self._idle = {}
+        idle = self._latest = self._idle.setdefault(key, [])
+        machine = _taken(idle) or Machine(trace([self._step], None, arguments))
+        machine.feed(arguments)
+        return machine, idle
+
+    def _step(self, carry: None, arguments: Tree, lap: Any, turn: Any) -> tuple[None, Any, bool]:
+        return None, self.function(*arguments[:-1], **arguments[-1] or {}), False
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -1,12 +1,11 @@
 """A fold in machine code, which can be run a stretch at a time."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from fnn_functional.compiler.jit import KEPT_TRACES
 from fnn_functional.compiler.machine import Machine
-from fnn_functional.compiler.trace import Step, plain_leaves, signature, trace
-from fnn_functional.core.trees import Tree, flatten, unflatten
+from fnn_functional.compiler.trace import Step, plain, signature, trace
+from fnn_functional.core.trees import Tree
 
 
 class Loop:
@@ -23,24 +22,23 @@ class Loop:
 
     @carry.setter
     def carry(self, carry: Tree) -> None:
-        self._carry, self._argument_types = carry, None
+        self._carry = carry
         self._current: Machine | None = None
 
-    def prepare(self, arguments: Tree = None) -> tuple[Machine, list[Any]]:
-        """The machine for arguments of these types, loaded with the carry, and the arguments' leaves."""
-        given, structure = flatten(arguments)
-        given = plain_leaves(given, "data")
-        types: Any = structure, signature(given)
-        if self._current is None or types != self._argument_types:
-            carry = self.carry
-            leaves, structure = flatten(carry)
-            leaves = plain_leaves(leaves, "state")
-            key = structure, signature(leaves), types
-            if key not in self._machines:
-                traced = trace(self.steps, unflatten(carry, leaves), unflatten(arguments, given))
-                if len(self._machines) >= KEPT_TRACES:
-                    self._machines.clear()
-                self._machines[key] = Machine(traced, self.turns)
-            self._carry, self._current, self._argument_types = None, self._machines[key], types
-            self._current.load(leaves)
-        return self._current, given
+    def prepare(self, arguments: Tree = None) -> Machine:
+        """The machine for arguments of these types, loaded with them and with the carry."""
+        current = self._current
+        if current is not None and (current.refeed(arguments) or current.refeed(plain("data", arguments))):
+            return current
+        arguments, carry = plain("data", arguments), plain("state", self.carry)
+        key = signature((carry, arguments))
+        if key not in self._machines:
+            traced = trace(self.steps, carry, arguments)
+            if len(self._machines) >= KEPT_TRACES:
+                self._machines.clear()
+            self._machines[key] = Machine(traced, self.turns)
+        machine = self._machines[key]
+        machine.load(carry)
+        machine.feed(arguments)
+        self._carry, self._current = None, machine
+        return machine

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,10 @@ from fnn_functional.compiler.plan.axes import Value
 from fnn_functional.compiler.program import DONE, FIRST_ERROR
 from fnn_functional.compiler.team import crowding, run_together
 from fnn_functional.compiler.trace import Slot, Traced
+from fnn_functional.compiler.transfer import Writer, copy_in, reader, writer
 from fnn_functional.core.errors import TraceError
 from fnn_functional.core.threads import thread_limit
-from fnn_functional.core.trees import Tree, read_only, tree_leaves, tree_map, unflatten
+from fnn_functional.core.trees import Tree, tree_leaves, tree_map, unflatten
 
 _ALIGNMENT = 4096
 _CYCLES_A_SECOND = 3e9
@@ -49,6 +50,7 @@ class Machine:
         self.step_seconds = cycles / sum(turns) / _CYCLES_A_SECOND  # a guess, until it has run
         self.watched = max(plan.cycles) / _CYCLES_A_SECOND > _WATCHED_SECONDS
         self.call_seconds = _FIRST_CALL_SECONDS
+        self.refeed: Writer | Any = None
 
         self.words[arena.STOP] = self.words[arena.THREADS] = 1
         for word, count in enumerate(turns, arena.WORDS):
@@ -60,8 +62,8 @@ class Machine:
                 self._view(value, traced.arrays[value.detail].shape)[...] = traced.arrays[value.detail]
         self._carry = self._views([value for value in plan.inputs if value.op == "carry"], traced.carry)
         self._arguments = self._views([value for value in plan.inputs if value.op == "argument"], traced.arguments)
-        self._read_carry = _reader(traced.carry, self._carry)
-        self._read_output = _reader(traced.outputs[0], self._views(list(layout.records[0]), traced.outputs[0]))
+        self._read_carry = reader(traced.carry, self._carry)
+        self._read_output = reader(traced.outputs[0], self._views(list(layout.records[0]), traced.outputs[0]))
 
     def _strides(self, value: Value, shape: tuple[int, ...]) -> list[int]:
         strides = iter(self.native.plan.memory.buffers[value].strides)
@@ -78,18 +80,19 @@ class Machine:
         places = {value.detail[1] if value.op == "store" else value.detail: value for value in values}
         return {place: self._view(value, leaves[place].shape) for place, value in places.items()}
 
-    def load(self, carry: Sequence[Any]) -> None:
-        """Set the carry, from its leaves."""
-        for place, view in self._carry.items():
-            view[...] = carry[place]
+    def load(self, carry: Tree) -> None:
+        copy_in(carry, self._carry)
 
     def carry(self) -> Tree:
         return self._read_carry()
 
-    def call(self, arguments: Sequence[Any]) -> Tree:
-        """Run one step of the first phase on the arguments' leaves, and return its output."""
-        for place, view in self._arguments.items():
-            view[...] = arguments[place]
+    def feed(self, arguments: Tree) -> None:
+        """Set the arguments. After that, `refeed` is a quicker way for others of just the same types."""
+        copy_in(arguments, self._arguments)
+        self.refeed = self.refeed or writer(arguments, self._arguments)
+
+    def call(self) -> Tree:
+        """Run one step of the first phase, and return its output."""
         status = self.native.run(self.address, 0) if self.step_seconds < _TEAM_SECONDS else self._launch(1)
         if status:
             self._check(status)
@@ -159,16 +162,3 @@ class Machine:
 def joined(stacks: list[Tree]) -> Tree:
     """Join trees of stacked outputs along their first axis."""
     return tree_map(lambda *parts: np.concatenate(parts), *stacks) if len(stacks) > 1 else next(iter(stacks), None)
-
-
-def _reader(slots: Tree, views: dict[int, np.ndarray]) -> Callable[[], Tree]:
-    """A function that copies a tree out of the arena."""
-
-    def leaf_reader(place: int, slot: Any) -> Callable[[], Any]:
-        if not isinstance(slot, Slot):
-            return lambda: slot
-        view = views[place]
-        return view.item if slot.weak else (lambda: read_only(view.copy())) if slot.shape else lambda: view[()]
-
-    readers = [leaf_reader(place, slot) for place, slot in enumerate(tree_leaves(slots))]
-    return readers[0] if isinstance(slots, Slot) else lambda: unflatten(slots, [read() for read in readers])

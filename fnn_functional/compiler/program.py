@@ -71,6 +71,11 @@ def _line(number: int, node: Node) -> str:
     return f"%{number}: {node.dtype}{list(node.shape)} = {node.op}{detail}{operands}"
 
 
+def native(dtype: np.dtype) -> np.dtype:
+    """The same type in this machine's byte order, as the one object that NumPy keeps for it."""
+    return np.dtype(dtype.char)
+
+
 def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape of the node that holds an array."""
     return () if 0 in shape else tuple(size for size in shape if size > 1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnn_functional.compiler.graph import Graph
-from fnn_functional.compiler.program import DONE, FIRST_ERROR, GOING, Program, whole
+from fnn_functional.compiler.program import DONE, FIRST_ERROR, GOING, Program, native, whole
 from fnn_functional.compiler.tracer import Tracer
 from fnn_functional.core.arrays import as_numbers
 from fnn_functional.core.errors import TraceError
@@ -28,7 +28,10 @@ class Slot:
     def __init__(self, leaf: Any) -> None:
         self.weak = type(leaf) in (bool, int, float) or getattr(leaf, "weak", False)
         self.shape: tuple[int, ...] = np.shape(leaf)
-        self.dtype = np.dtype(getattr(leaf, "dtype", type(leaf))).newbyteorder("=")
+        self.dtype = native(np.dtype(getattr(leaf, "dtype", type(leaf))))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Slot) and (self.shape, self.dtype, self.weak) == (other.shape, other.dtype, other.weak)
 
     def __repr__(self) -> str:
         return f"Python {type(self.dtype.type().item()).__name__}" if self.weak else f"{self.dtype}{list(self.shape)}"
@@ -43,21 +46,23 @@ class Traced(NamedTuple):
     outputs: list[Tree]  # for each phase
 
 
-def plain_leaves(leaves: list[Any], argument: str) -> list[Any]:
+def plain(argument: str, tree: Tree) -> Tree:
     """Turn array-likes, such as DataFrames, into arrays."""
-    return [
-        as_numbers(argument, leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, np.generic) else leaf
-        for leaf in leaves
-    ]
+
+    def is_array_like(leaf: Any) -> bool:
+        return hasattr(leaf, "__array__") and not isinstance(leaf, np.generic)
+
+    return tree_map(lambda leaf: as_numbers(argument, leaf) if is_array_like(leaf) else leaf, tree)
 
 
 def _is_data(leaf: Any) -> bool:
     return type(leaf) in (bool, int, float) or isinstance(leaf, (np.ndarray, np.number, np.bool, Tracer))
 
 
-def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
-    """What a trace depends on: the types of the arguments that are data, and the values of the others."""
-    return tuple(
+def signature(tree: Tree) -> tuple[Any, ...]:
+    """What a trace depends on: the structure, the types of the leaves that are data, and the values of the others."""
+    leaves, structure = flatten(tree)
+    return structure, tuple(
         [
             (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray
             else type(leaf) if type(leaf) is not bool and _is_data(leaf)
@@ -135,7 +140,7 @@ def _check_carry(given: Tree, returned: Tree) -> None:
         raise CarryChanged(f"The step changed the structure of the state. {advice}")
     for path, a, b in zip(tree_paths(given), before, after, strict=True):
         if isinstance(a, Slot) or isinstance(b, Slot):
-            if repr(a) != repr(b):
+            if a != b:
                 raise CarryChanged(f"The step changed {path_name('state', path)} from {a!r} to {b!r}. {advice}")
         elif a is not b and not (isinstance(a, str) and a == b):
             raise TraceError(

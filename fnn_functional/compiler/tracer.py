@@ -40,6 +40,8 @@ class Tracer(StandIn):
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if self.weak and all(map(ufuncs.is_weak, operands)):
             return ufuncs.python_operator(self, ufunc, operands)
+        if ufunc is not np.matmul and _OWN_KINDS.issuperset(map(type, operands)):  # the usual case, by a short cut
+            return ufuncs.call(self, ufunc, operands)
         return super().operate(ufunc, *operands)
 
     def choose(self, if_true: Any, if_false: Any) -> Any:
@@ -83,6 +85,9 @@ class Tracer(StandIn):
         shapes = {operand.shape for operand in operands} - {()}
         shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
         return _record(self.graph, "map", name, dtype, shape, len(shape), [_aligned(a, len(shape)) for a in operands])
+
+
+_OWN_KINDS = frozenset((Tracer, bool, int, float))
 
 
 def _record(

@@ -62,7 +62,7 @@ def compiled_stretches(f: Emitting, carry: Tree, data: Iterable[Any], every: int
         outputs: list[Tree] = []
         while first < last:
             try:
-                machine, _ = loop.prepare()
+                machine = loop.prepare()
             except CarryChanged:
                 if first >= _SETTLING_STEPS:
                     raise
@@ -79,13 +79,13 @@ def _streamed(f: Emitting, carry: Tree, data: Iterable[Any], every: int | None) 
     outputs, count, settling = [], 0, 0
     for count, item in enumerate(data, 1):
         try:
-            machine, leaves = loop.prepare(item)
+            machine = loop.prepare(item)
         except CarryChanged:
             if (settling := settling + 1) > _SETTLING_STEPS:
                 raise
             loop.carry, output = f(loop.carry, item)
         else:
-            output, settling = machine.call(leaves), 0
+            output, settling = machine.call(), 0
         if output is not None:
             outputs.append(output)
         if every and count % every == 0:
@@ -109,7 +109,7 @@ class CompiledRunner(NumPyRunner):
     def steps_within(self, seconds: float, carry: Tree) -> int:
         self._loop.carry = self._latest = carry
         try:
-            return int(seconds / self._loop.prepare()[0].step_seconds) + 1
+            return int(seconds / self._loop.prepare().step_seconds) + 1
         except CarryChanged:
             return 1
 
@@ -118,7 +118,7 @@ class CompiledRunner(NumPyRunner):
             self._loop.carry = carry
         self._latest, per_epoch = None, self.data.per_epoch
         try:
-            machine, _ = self._loop.prepare()
+            machine = self._loop.prepare()
         except CarryChanged:
             if settling >= _SETTLING_STEPS:
                 raise

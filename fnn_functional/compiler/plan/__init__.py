@@ -21,16 +21,8 @@ class Plan(NamedTuple):
     inputs: list[Value]
     phases: list[list[Stage]]
     memory: Memory
-
-    @property
-    def threads(self) -> int:
-        """The most threads that have anything to do."""
-        return max(stage.shards for stages in self.phases for stage in stages)
-
-    @property
-    def cycles(self) -> list[float]:
-        """A rough cost of each phase on one thread."""
-        return [sum(kernel.cycles() for stage in stages for kernel in stage.kernels) for stages in self.phases]
+    threads: int  # the most that have anything to do
+    cycles: list[float]  # a rough cost of each phase on one thread
 
 
 def make_plan(program: Program, target: Target) -> Plan:
@@ -40,4 +32,6 @@ def make_plan(program: Program, target: Target) -> Plan:
     for values in phases:
         kernels = order_carry_writes(fuse(values, target))
         staged.append(form_stages(kernels, choose_splits(kernels)))
-    return Plan(target, inputs, staged, lay_out(inputs, staged))
+    threads = max(stage.shards for stages in staged for stage in stages)
+    cycles = [sum(kernel.cycles() for stage in stages for kernel in stage.kernels) for stages in staged]
+    return Plan(target, inputs, staged, lay_out(inputs, staged), threads, cycles)
