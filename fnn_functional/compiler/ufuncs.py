@@ -99,6 +99,14 @@ def python_operator(tracer: Array, ufunc: np.ufunc, operands: Sequence[Any]) -> 
     result = call(tracer, ufunc, numbers)
     if name in ("divide", "floor_divide", "remainder"):
         require(numbers[1] != 0, ZeroDivisionError("division by zero"))
+    if name in ("left_shift", "right_shift"):
+        require(numbers[1] >= 0, ValueError("negative shift count"))
+    if result.dtype.kind == "f" and name == "power":
+        a, b = (tracer.adopt(number, result.dtype) for number in numbers)
+        bounded = np.isfinite(a) & np.isfinite(b)
+        require(~bounded | (a != 0) | (b >= 0), ZeroDivisionError("0 cannot be raised to a negative power"))
+        require(~bounded | ~np.isinf(result), OverflowError("A Python float's power is out of range."))
+        require(~bounded | ~np.isnan(result), ValueError("A negative number's fractional power would be complex."))
     if result.dtype.kind == "i" and name in ("add", "subtract", "multiply", "power", "left_shift"):
         a, b = (tracer.adopt(number, np.dtype(float)) for number in numbers)
         estimate = a * np.exp2(b) if name == "left_shift" else ufunc(a, b)
@@ -109,9 +117,9 @@ def python_operator(tracer: Array, ufunc: np.ufunc, operands: Sequence[Any]) -> 
 def _power(base: Array, exponent: Array, given: Any) -> Array:
     floating = base.dtype.kind == "f"
     if type(given) in (int, float) and given in (-2, -1, 1, 2, 3, 4) and (floating or given > 0):
+        base = base if given > 0 else 1 / base  # first, or the square would overflow where the result is only tiny
         square = base * base
-        power = {1: base, 2: square, 3: square * base, 4: square * square}[abs(int(given))]
-        return power if given > 0 else 1 / power
+        return {1: base, 2: square, 3: square * base, 4: square * square}[abs(int(given))]
     if floating:
         return np.sqrt(base) if type(given) is float and given == 0.5 else base.map("power", base.dtype, base, exponent)
     require((exponent >= 0) & (exponent < 128), ValueError("An integer's power must be from 0 to 127. Use floats."))

@@ -91,8 +91,8 @@ class StandIn:
         if method == "reduce" and ufunc in subset.UFUNC_REDUCTIONS:
             return subset.UFUNC_REDUCTIONS[ufunc](*operands, **{"axis": 0, **options})
         if method != "__call__" or options:
-            what = f"with {', '.join(options)}=" if method == "__call__" else f".{method}"
-            raise TraceError(f"np.{ufunc.__name__} {what} is not supported. Use the plain call, np.where or astype.")
+            what = f" with {', '.join(options)}=" if method == "__call__" else f".{method}"
+            raise TraceError(f"np.{ufunc.__name__}{what} is not supported. Use the plain call, np.where or astype.")
         return subset.call_ufunc(ufunc, operands)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -130,10 +130,10 @@ class StandIn:
     size = property(lambda self: math.prod(self.shape))
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return subset.bind("astype", (self,), np.dtype(dtype))
+        return subset.bind("astype", (self,), np.dtype(dtype).newbyteorder("="))
 
-    def reshape(self, *shape: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
@@ -148,6 +148,9 @@ class StandIn:
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -177,7 +180,7 @@ class StandIn:
     )
     __array__ = _refusal(
         "A traced array cannot become a plain one, as np.array, np.asarray, np.random and other libraries need. "
-        "Use it as it is, np.stack to join several, and ff.normal or ff.uniform for noise. "
+        "Use it as it is, .astype to convert it, np.stack to join several, and ff.normal or ff.uniform for noise. "
         "To take rows of a constant, write np.asarray(table, like=rows)[rows]."
     )
     __setitem__ = _refusal("`a[i] = b` changes an array in place. Build a new one with np.where or np.concatenate.")

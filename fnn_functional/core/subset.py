@@ -50,6 +50,10 @@ def advice(name: str) -> str:
     )
 
 
+def name_of(function: Any) -> str:
+    return f"{function.__module__}.{function.__name__}".replace("numpy.", "np.")
+
+
 def _is_stand_in(value: Any) -> bool:
     return hasattr(value, "level")
 
@@ -88,14 +92,14 @@ def call_ufunc(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
 
 def call_function(function: Any, args: Any, options: Any) -> Any:
     if function not in FUNCTIONS:
-        raise TraceError(f"np.{function.__name__} is not supported. {advice(function.__name__)}")
+        raise TraceError(f"{name_of(function)} is not supported. {advice(function.__name__)}")
     try:
         return FUNCTIONS[function](*args, **options)
     except TypeError as error:
         try:
             inspect.signature(FUNCTIONS[function]).bind(*args, **options)
         except TypeError as reason:
-            raise TraceError(f"np.{function.__name__} is not supported with these arguments: {reason}.") from None
+            raise TraceError(f"{name_of(function)} is not supported with these arguments: {reason}.") from None
         raise error
 
 
@@ -105,7 +109,7 @@ def _hollow(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _reshape(a: Array, shape: Any) -> Array:
-    shape = _hollow(a.shape).reshape(shape).shape
+    shape = _hollow(a.shape).reshape(shape if np.iterable(shape) else [shape]).shape
     return a if shape == a.shape else bind("reshape", (a,), shape)
 
 
@@ -230,6 +234,7 @@ def _all(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 def _arg_extreme(primitive: str, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    axis = None if axis is None else operator.index(axis)
     axes, count = _axes(a, axis), _count(a, axis)
     places = np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
     places = places.reshape([size if axis in axes else 1 for axis, size in enumerate(a.shape)])
@@ -308,7 +313,8 @@ def _hstack(tup: Any) -> Array:
 
 
 def _full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    fill = _array(fill_value).astype(a.dtype if dtype is None else dtype)
+    dtype = a.dtype if dtype is None else dtype
+    fill = np.full((), fill_value, dtype) if type(fill_value) is int else _array(fill_value).astype(dtype)
     return np.broadcast_to(fill if _is_stand_in(fill) else a.lift(fill), a.shape if shape is None else shape)
 
 

@@ -127,7 +127,7 @@ def _sine(x: Reg, name: str, half_turns: float) -> Reg:
 
 
 def sin(x: Reg) -> Reg:
-    return _sine(x, "sin", 0)
+    return x.equals(0).select(x, _sine(x, "sin", 0))  # the reduction loses the sign of -0.0
 
 
 def cos(x: Reg) -> Reg:
