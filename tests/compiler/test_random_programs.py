@@ -1,18 +1,24 @@
 """Machine code against NumPy, on random programs, shapes, dtypes, carries, plans, instruction sets and threads."""
 
+from graphlib import TopologicalSorter
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fnn_functional as ff
+from fnn_functional.compiler import target
 from fnn_functional.compiler.arena import ArenaMap
+from fnn_functional.compiler.emit import loops
+from fnn_functional.compiler.emit.elementwise import OPERATIONS
 from fnn_functional.compiler.interpreter import run_phase
 from fnn_functional.compiler.native import lowered
 from fnn_functional.compiler.plan import make_plan
 from fnn_functional.compiler.trace import trace
 from tests.compiler.programs import random_function, random_step
-from tests.compiler.rigs import VARIANTS, can_run, rigged
+from tests.compiler.rigs import VARIANTS, rigged
 
 seeds = st.integers(0, 2**32 - 1)
 sizes = st.lists(st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 23, 33, 64, 70, 131]), min_size=2, max_size=3)
@@ -42,13 +48,49 @@ def check_step(seed, sizes, variant, random_plan):
 
 
 @pytest.mark.parametrize("check", [check_function, check_step])
-@pytest.mark.parametrize("name", VARIANTS)
 @settings(max_examples=40)
 @given(seed=seeds, sizes=sizes, random_plan=st.booleans())
-def test_machine_code_equals_numpy(check, name, seed, sizes, random_plan):
-    if not can_run(VARIANTS[name]):
-        pytest.skip(f"this CPU lacks {name}")
-    check(seed, sizes, VARIANTS[name], random_plan)
+def test_machine_code_equals_numpy(check, variant, seed, sizes, random_plan):
+    check(seed, sizes, variant, random_plan)
+
+
+def ignoring_the_carry(kernels):
+    return list(TopologicalSorter({kernel: [other for other, _ in kernel.after] for kernel in kernels}).static_order())
+
+
+FAULTS = {
+    "a wrong operation": (check_function, mock.patch.dict(OPERATIONS, maximum=OPERATIONS["minimum"])),
+    "a sum that starts from 1": (check_function, mock.patch.object(loops, "_neutral", lambda value: 1)),
+    "a carry overwritten too soon": (
+        check_step,
+        mock.patch("fnn_functional.compiler.plan.order_carry_writes", ignoring_the_carry),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_found(name):
+    check, fault = FAULTS[name]
+    with fault, pytest.raises(AssertionError, match="Arrays are not equal"):
+        for seed in range(60):
+            check(seed, [5, 17], None, random_plan=True)  # its code is not cached
+
+
+def test_random_plans_have_threads_blocks_and_partial_sums():
+    found, sizes = set(), [9, 70]
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        function, inputs = random_function(rng, sizes, 14)
+        with rigged(rng) as teams:
+            ff.jit(function)(*inputs)
+            (stages,) = make_plan(traced(function, inputs).program, target.host()).phases
+        found |= {f"team of {size}" for size in teams}
+        for stage in stages:
+            sums = any(stage.axis not in value.kept for kernel in stage.kernels for value in kernel.outputs)
+            found |= {"sums over blocks"} if sums and stage.blocks > stage.shards else set()
+            found |= {"shared blocks"} if len(stage.kernels) > 1 else set()
+            found |= {"one thread for all"} if stage.solo else set()
+    assert found >= {"team of 2", "team of 3", "sums over blocks", "shared blocks", "one thread for all"}
 
 
 @pytest.mark.parametrize("name, register", [("sse2", "xmm"), ("avx2", "ymm"), ("avx512", "zmm"), ("neon", ".4s")])
