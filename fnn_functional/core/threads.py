@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def usable_cores() -> int:
 
 def _quota(root: Path) -> int | None:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # control groups, versions 2 and 1
-        if (root / files[0]).exists():
+        with suppress(OSError, ValueError):
             quota, period = " ".join((root / name).read_text() for name in files).split()
             return max(1, math.floor(int(quota) / int(period))) if quota.isdigit() else None
     return None
