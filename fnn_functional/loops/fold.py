@@ -7,7 +7,7 @@ from typing import Any
 from fnn_functional.compiler.jit import Jitted, available
 from fnn_functional.core.errors import whole_number
 from fnn_functional.core.standin import has_stand_in
-from fnn_functional.core.trees import Tree
+from fnn_functional.core.trees import Tree, read_only, tree_map
 from fnn_functional.loops.runners import stacked
 
 Stepping = Callable[[Tree, Any], Tree]
@@ -36,7 +36,8 @@ def scan(f: Callable[[Tree, Any], tuple[Tree, Tree]], state: Tree, data: Iterabl
     (10, array([0, 0, 1, 3, 6]))
     """
     if (plain := _to_compile(f, state, data)) is not None:
-        return next(_compiled(lambda state, item: _pair(plain(state, item)), state, data), (state, None))
+        state, stacks = next(_compiled(lambda state, item: _pair(plain(state, item)), state, data), (state, None))
+        return state, tree_map(read_only, stacks)
     outputs = []
     for item in data:
         state, output = _pair(f(state, item))
