@@ -109,7 +109,8 @@ def _hollow(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _reshape(a: Array, shape: Any) -> Array:
-    shape = _hollow(a.shape).reshape(shape if np.iterable(shape) else [shape]).shape
+    sizes: Any = shape if np.iterable(shape) else [shape]  # in a list, a traced size gets its own refusal
+    shape = _hollow(a.shape).reshape(sizes).shape
     return a if shape == a.shape else bind("reshape", (a,), shape)
 
 
