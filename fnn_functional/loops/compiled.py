@@ -10,7 +10,7 @@ from fnn_functional.compiler.loop import Loop
 from fnn_functional.compiler.machine import joined
 from fnn_functional.compiler.trace import CarryChanged, Step
 from fnn_functional.compiler.tracer import take_rows
-from fnn_functional.core.trees import Tree, frozen_copy
+from fnn_functional.core.trees import Tree
 from fnn_functional.data.batches import Batches
 from fnn_functional.loops.runners import NumPyRunner, Stretch, stacked
 
@@ -66,7 +66,7 @@ def compiled_stretches(f: Emitting, carry: Tree, data: Iterable[Any], every: int
             except CarryChanged:
                 if first >= _SETTLING_STEPS:
                     raise
-                loop.carry, output = frozen_copy(f(loop.carry, data[first]))  # type: ignore[index]
+                loop.carry, output = f(loop.carry, data[first])  # type: ignore[index]
                 outputs, first = [*outputs, stacked([output])], first + 1
             else:
                 outputs, first = [*outputs, machine.run(steps.start + first, steps.start + last).outputs], last
@@ -83,7 +83,7 @@ def _streamed(f: Emitting, carry: Tree, data: Iterable[Any], every: int | None) 
         except CarryChanged:
             if (settling := settling + 1) > _SETTLING_STEPS:
                 raise
-            loop.carry, output = frozen_copy(f(loop.carry, item))
+            loop.carry, output = f(loop.carry, item)
         else:
             output, settling = machine.call(), 0
         if output is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from fnn_functional.compiler.jit import Jitted, available
 from fnn_functional.core.errors import whole_number
 from fnn_functional.core.standin import has_stand_in
-from fnn_functional.core.trees import Tree, read_only, tree_map
+from fnn_functional.core.trees import Tree, frozen_copy, read_only, tree_map
 from fnn_functional.loops.runners import stacked
 
 Stepping = Callable[[Tree, Any], Tree]
@@ -91,4 +91,5 @@ def _to_compile(f: Any, state: Tree, data: Any) -> Callable[..., Any] | None:
 def _compiled(f: Any, state: Tree, data: Iterable[Any], every: int | None = None) -> Iterator[tuple[Tree, Tree]]:
     from fnn_functional.loops.compiled import compiled_stretches
 
-    return compiled_stretches(f, state, data, every)
+    # A first step may run in NumPy, where it could return a view of the data.
+    return compiled_stretches(lambda state, item: frozen_copy(f(state, item)), state, data, every)
