@@ -28,6 +28,12 @@ DIRECT = {
     *LIBRARY,
 }
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+# For each operation that can take an integer beyond 64 bits: about what it gives, in floats.
+_ESTIMATES: dict[str, Callable[..., Array]] = {
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "power", "negative", "absolute")},
+    "floor_divide": lambda a, b: a * (b == -1),
+    "left_shift": lambda a, b: a * np.exp2(b),
+}
 
 
 def is_weak(value: Any) -> bool:
@@ -107,9 +113,8 @@ def python_operator(tracer: Array, ufunc: np.ufunc, operands: Sequence[Any]) -> 
         require(~bounded | (a != 0) | (b >= 0), ZeroDivisionError("0 cannot be raised to a negative power"))
         require(~bounded | ~np.isinf(result), OverflowError("A Python float's power is out of range."))
         require(~bounded | ~np.isnan(result), ValueError("A negative number's fractional power would be complex."))
-    if result.dtype.kind == "i" and name in ("add", "subtract", "multiply", "power", "left_shift"):
-        a, b = (tracer.adopt(number, np.dtype(float)) for number in numbers)
-        estimate = a * np.exp2(b) if name == "left_shift" else ufunc(a, b)
+    if result.dtype.kind == "i" and name in _ESTIMATES:
+        estimate = _ESTIMATES[name](*[tracer.adopt(number, np.dtype(float)) for number in numbers])
         require(abs(estimate) < 2**63, OverflowError("A Python integer outgrew 64 bits in compiled code."))
     return result.weakened()
 

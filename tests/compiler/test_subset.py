@@ -163,6 +163,12 @@ def test_bad_values_raise_when_the_code_runs(function, error):
         ff.jit(function)(300)
 
 
+@pytest.mark.parametrize("function", [abs, lambda n: -n, lambda n: n // -1])
+def test_the_lowest_python_integer_never_wraps_round(function):
+    with pytest.raises(OverflowError, match="64 bits"):
+        ff.jit(function)(-(2**63))
+
+
 def test_require_raises_the_first_failed_check_even_if_nothing_uses_it():
     @ff.jit
     def checked(x):
