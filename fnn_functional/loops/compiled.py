@@ -37,7 +37,9 @@ def _batch_pickers(data: Batches) -> list[tuple[Picker, int]]:
 def _counted(data: Any) -> tuple[list[tuple[Picker, int]], range] | None:
     """For data whose items machine code can make by itself: how, and the steps that they are."""
     if isinstance(data, Batches) and data.steps.step == 1:
-        return _batch_pickers(data), data.steps
+        pickers = _batch_pickers(data)
+        ends_early = data.steps.start % data.per_epoch + len(data) < data.per_epoch  # so it has no short batch to trace
+        return [(pickers[0][0], data.per_epoch)] if ends_early else pickers, data.steps
     if isinstance(data, range):
         return [(lambda _, turn: data.start + data.step * turn.weakened(), len(data))], range(len(data))
     if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype.kind in "fiub":

@@ -72,6 +72,12 @@ def test_no_items_leave_the_state_as_it_is(data, mark):
     assert (ff.fold(never, 5, data), ff.scan(never, 5, data), list(ff.states(never, 5, data))) == (5, (5, None), [])
 
 
+@pytest.mark.parametrize("data", [BATCHES[:2], BATCHES[4:5]], ids=["first epoch", "second epoch"])
+def test_a_slice_of_full_batches_need_not_suit_the_short_one(data, mark):
+    _, rows = ff.scan(mark(lambda state, batch: (state, batch[0])), None, data)
+    assert_same(rows, np.stack([x for x, _ in data]))
+
+
 def test_states_reads_no_further_than_it_must(mark):
     items = itertools.count()
     states = ff.states(mark(lambda total, item: total + item), 0, items, every=4)
