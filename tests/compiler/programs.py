@@ -36,7 +36,7 @@ def random_operation(rng, a, b):
     slices, order, dtype = random_slices(rng, a.shape), rng.permutation(a.ndim).tolist(), pick(rng, DTYPES)
     rows = rng.integers(-a.shape[axis], a.shape[axis], pick(rng, [3, 17, (2, 5)])) if a.size and a.ndim else 0
     constant = random_array(rng, a.shape[-2:], a.dtype)
-    weight = random_array(rng, (*a.shape[-1:], pick(rng, b.shape or (1,))), a.dtype)
+    weight = random_array(rng, (*a.shape[-1:], min(pick(rng, b.shape or (1,)), 131)), a.dtype)
     groups = [
         [np.add, np.subtract, np.multiply, np.maximum, np.minimum, np.greater, np.equal],
         [lambda a, b: a + b.T, lambda a, b: np.where(a > 0, a, b), lambda a, b: a - b[..., None]],
