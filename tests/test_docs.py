@@ -4,13 +4,14 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PEERS = ("torch", "jax", "optax")  # the extra `dev` installs everything else
+OPTIONAL = ("torch", "jax", "optax", "llvmlite")  # the suite runs without these
 
 
 def python_in(markdown):
@@ -43,9 +44,9 @@ def run_page(page, folder):
 )
 def test_the_examples_run(page, tmp_path):
     result = run_page(page, tmp_path)
-    for peer in PEERS:
-        if result.returncode and f"No module named '{peer}'" in result.stderr:
-            pytest.skip(f"the rest of the page needs {peer}")
+    for module in OPTIONAL:
+        if result.returncode and f"No module named '{module}'" in result.stderr and not find_spec(module):
+            pytest.skip(f"the rest of the page needs {module}")
     assert result.returncode == 0, result.stderr
 
 
