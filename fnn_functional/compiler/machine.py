@@ -1,6 +1,5 @@
 """A compiled program with memory of its own. NumPy copies the values in and out; the code touches only the arena."""
 
-import copy
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -138,7 +137,7 @@ class Machine:
 
     def _check(self, status: int) -> None:
         if status >= FIRST_ERROR:
-            raise copy.copy(self.traced.errors[status - FIRST_ERROR])  # a fresh one, with no old traceback
+            raise self.traced.errors[status - FIRST_ERROR].with_traceback(None)
         if status == arena.ABORTED:
             raise RuntimeError("This compiled loop was interrupted, and cannot go on.")
 

@@ -1,6 +1,8 @@
 """Running Python functions on tracers, to get a program."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from fnn_functional.core.trees import Tree, flatten, path_name, tree_leaves, tre
 
 # (carry, arguments, lap, turn) -> (carry, output, whether to stop). `turn` counts this phase's calls within a lap.
 Step = Callable[[Tree, Tree, Any, Any], tuple[Tree, Tree, Any]]
+
+INT64_RANGE = range(-(2**63), 2**63)
 
 
 class CarryChanged(TraceError):
@@ -49,14 +53,32 @@ class Traced(NamedTuple):
 def plain(argument: str, tree: Tree) -> Tree:
     """Turn array-likes, such as DataFrames, into arrays."""
 
-    def is_array_like(leaf: Any) -> bool:
-        return hasattr(leaf, "__array__") and not isinstance(leaf, np.generic)
+    def converted(leaf: Any) -> Any:
+        if isinstance(leaf, np.matrix) or (isinstance(leaf, np.ndarray) and np.any(getattr(leaf, "mask", False))):
+            kind = type(leaf).__name__
+            raise TraceError(f"{argument}: a {kind} has arithmetic of its own. Convert it to a plain array first.")
+        return as_numbers(argument, leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, np.generic) else leaf
 
-    return tree_map(lambda leaf: as_numbers(argument, leaf) if is_array_like(leaf) else leaf, tree)
+    return tree_map(converted, tree)
 
 
 def _is_data(leaf: Any) -> bool:
-    return type(leaf) in (bool, int, float) or isinstance(leaf, (np.ndarray, np.number, np.bool, Tracer))
+    if type(leaf) is int:
+        return leaf in INT64_RANGE  # a larger one, such as a key, is built into the trace
+    return type(leaf) in (bool, float) or isinstance(leaf, (np.ndarray, np.number, np.bool, Tracer))
+
+
+def _built_in(leaf: Any) -> tuple[type, Any]:
+    """A leaf that is not data stands for itself in a signature, so a change to it has to show there."""
+    by_identity = type(leaf).__hash__ is object.__hash__ and not (callable(leaf) or isinstance(leaf, ModuleType))
+    if not by_identity:
+        with suppress(TypeError):
+            hash(leaf)
+            return type(leaf), leaf
+    raise TraceError(
+        f"A {type(leaf).__name__} can change unseen, so compiled code cannot take it as an argument, an item or a "
+        "state. Pass its arrays and numbers in a tuple, a named tuple or a dict, or close over it."
+    )
 
 
 def signature(tree: Tree) -> tuple[Any, ...]:
@@ -66,7 +88,7 @@ def signature(tree: Tree) -> tuple[Any, ...]:
         [
             (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray
             else type(leaf) if type(leaf) is not bool and _is_data(leaf)
-            else (type(leaf), leaf)
+            else _built_in(leaf)
             for leaf in leaves
         ]
     )  # fmt: skip

@@ -44,8 +44,8 @@ class Tracer(StandIn):
             return ufuncs.call(self, ufunc, operands)
         return super().operate(ufunc, *operands)
 
-    def choose(self, if_true: Any, if_false: Any) -> Any:
-        chosen = super().choose(if_true, if_false)
+    def select(self, if_true: Any, if_false: Any) -> Any:
+        chosen = super().select(if_true, if_false)
         return chosen.weakened() if ufuncs.is_weak(if_true) and ufuncs.is_weak(if_false) else chosen
 
     def lift(self, array: np.ndarray) -> "Tracer":

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from fnn_functional.compiler.trace import Slot
+from fnn_functional.compiler.trace import INT64_RANGE, Slot
 from fnn_functional.core.trees import Tree, tree_leaves, tree_map, unflatten
 
 Views = dict[int, ndarray]  # by each leaf's place in its tree
@@ -72,10 +72,16 @@ def _leaf_writer(example: Any, view: ndarray | None) -> Writer:
         return lambda leaf: leaf is example
     kind, shape, dtype = type(example), view.shape, view.dtype
 
-    def write(leaf: Any) -> bool:
-        if type(leaf) is not kind or (kind is ndarray and (leaf.shape != shape or leaf.dtype != dtype)):
+    def write_array(leaf: Any) -> bool:
+        if type(leaf) is not ndarray or leaf.shape != shape or leaf.dtype != dtype:
             return False
         view[...] = leaf
         return True
 
-    return write
+    def write_number(leaf: Any) -> bool:
+        if type(leaf) is not kind or (kind is int and leaf not in INT64_RANGE):
+            return False
+        view[...] = leaf
+        return True
+
+    return write_array if kind is ndarray else write_number

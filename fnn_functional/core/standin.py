@@ -74,7 +74,7 @@ class StandIn:
         """Carry out a Python operator."""
         return subset.call_ufunc(ufunc, operands)
 
-    def choose(self, if_true: Any, if_false: Any) -> Any:
+    def select(self, if_true: Any, if_false: Any) -> Any:
         """Carry out `if_true if self else if_false`."""
         return np.where(self, if_true, if_false)
 
@@ -205,7 +205,7 @@ def choose(condition: Any, if_true: Tree, if_false: Tree) -> Tree:
     """
     if not isinstance(condition, StandIn):
         return if_true if condition else if_false
-    return tree_map(condition.choose, if_true, if_false)
+    return tree_map(condition.select, if_true, if_false)
 
 
 def require(condition: Array, error: Exception) -> None:

@@ -15,8 +15,8 @@ PAGE = (Path(__file__).parents[2] / "docs" / "what-compiles.md").read_text(encod
 SUPPORTED = {
     "Functions": {"matmul", *(name_of(function).removeprefix("np.") for function in FUNCTIONS)},
     "Ufuncs": {*DIRECT, *_COMPOSED},
-    # `item` and `tolist` only refuse, and `choose` is the hook behind `ff.choose`.
-    "Methods": {name for name in {*dir(Tracer)} & {*dir(np.ndarray)} if name[0] != "_"} - {"item", "tolist", "choose"},
+    # `item` and `tolist` only refuse.
+    "Methods": {name for name in {*dir(Tracer)} & {*dir(np.ndarray)} if name[0] != "_"} - {"item", "tolist"},
 }
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -158,3 +159,32 @@ def test_a_refusal_leaves_the_function_usable():
     with pytest.raises(ff.TraceError):
         function(X, True)
     assert function(X, False) == 15
+
+
+@pytest.mark.parametrize("array", [np.ma.masked_less(X, 1), X.view(np.matrix)], ids=["masked", "matrix"])
+def test_an_array_with_arithmetic_of_its_own_is_no_argument(array):
+    with pytest.raises(ff.TraceError, match="a: a .* has arithmetic of its own"):
+        ff.jit(lambda a: a * a)(array)
+
+
+class Box:
+    number = 1
+
+
+@pytest.mark.parametrize("thing", [Box(), SimpleNamespace(number=1), {1}, np.random.default_rng(0)])
+def test_an_object_that_could_change_unseen_is_no_argument_or_item(thing):
+    with pytest.raises(ff.TraceError, match="can change unseen"):
+        ff.jit(lambda a, thing: a)(X, thing)
+    with pytest.raises(ff.TraceError, match="can change unseen"):
+        ff.fold(ff.jit(lambda a, thing: a), X, [thing])
+
+
+def test_a_required_error_of_the_users_own_class_is_raised_as_it_is():
+    class Outside(Exception):
+        def __init__(self, low, high):
+            super().__init__(f"outside {low} to {high}")
+
+    check = ff.jit(lambda a: ff.require(a < 1, Outside(0, 1)))
+    for _ in range(2):
+        with pytest.raises(Outside, match="^outside 0 to 1$"):
+            check(X)

@@ -177,6 +177,8 @@ def test_extremes_pass_nan_on_from_any_place(dtype, variant):
 LONG_SUMS = {
     "sum": lambda x: x.sum(),
     "mean of columns": lambda x: x.reshape(-1, 4).mean(axis=0),
+    "sum of rows": lambda x: x.reshape(2, -1).sum(axis=1),
+    "sum backwards": lambda x: x[::-1].sum(),
     "dot": lambda x: x @ x,
     "gram": lambda x: x.reshape(-1, 4).T @ x.reshape(-1, 4),
     "wide gram": lambda x: x.reshape(-1, 32).T @ x.reshape(-1, 32),

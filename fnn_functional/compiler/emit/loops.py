@@ -12,6 +12,7 @@ from fnn_functional.compiler.emit.elementwise import OPERATIONS, cast
 from fnn_functional.compiler.plan.axes import Axis, Use, Value
 
 _UNROLLED_OPERATIONS = 24  # a loop whose turns have no more than this together is written out
+_RUN = 256  # a float32 sum starts afresh after this many terms, since one running total would drift
 
 
 def _neutral(value: Value) -> Any:
@@ -53,7 +54,7 @@ class _Nest:
             for key, place in places.items()
         }
         if depth == self.rank:
-            sums = [self.frame.builder.constant(_neutral(value), value.dtype, self.lanes) for value in self.reductions]
+            sums = self.fresh_sums()
         sums = (
             self.body(positions, places, mask, sums)
             if depth == len(self.axes)
@@ -71,14 +72,25 @@ class _Nest:
         depth, frame = len(positions), self.frame
         axis: Axis = self.axes[depth]
         stop = frame.real_length(axis) if depth >= self.rank else frame.length(axis)
+        step = self.lanes if axis == self.vector else 1
 
         def turn(position: Position, *sums: Reg) -> list[Reg]:
             moved = {key: a.at(axis, position) if isinstance(a, Access) else a for key, a in places.items()}
             inside = frame.mask(position, self.lanes, stop) if axis == self.vector else mask
             return self.level({**positions, axis: position}, moved, inside, list(sums))
 
+        def run_of_turns(start: Any, *totals: Reg) -> list[Reg]:
+            count = (stop - start).intrinsic("smin", _RUN * step)
+            parts = frame.builder.loop(count, step, lambda at, *sums: turn(start + at, *sums), self.fresh_sums())
+            return [OPERATIONS[value.detail](a, b) for value, a, b in zip(self.reductions, totals, parts, strict=True)]
+
+        if frame.length(axis) > _RUN * step and depth >= self.rank and any(a.dtype == np.float32 for a in sums):
+            return frame.builder.loop(stop, _RUN * step, run_of_turns, sums)
         unroll = max(1, _UNROLLED_OPERATIONS // len(self.values)) if axis == self.axes[-1] else 1
-        return frame.builder.loop(stop, self.lanes if axis == self.vector else 1, turn, sums, min(unroll, 2))
+        return frame.builder.loop(stop, step, turn, sums, min(unroll, 2))
+
+    def fresh_sums(self) -> list[Reg]:
+        return [self.frame.builder.constant(_neutral(value), value.dtype, self.lanes) for value in self.reductions]
 
     def body(
         self, positions: dict[Any, Position], places: dict[Any, Any], mask: Reg | None, sums: list[Reg]
