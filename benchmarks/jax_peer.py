@@ -6,6 +6,7 @@ Its data is on the device and its shuffles are made before the clock starts. Our
 import multiprocessing
 import os
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -104,12 +105,14 @@ def compiled_run(workload, unroll, own_step=False):
 def _serve(connection, flags):
     os.environ["XLA_FLAGS"] = flags
     runs = {}
-    for unroll, job in iter(connection.recv, None):
-        if job:
-            runs[unroll], answer = compiled_run(job[0], unroll, *job[1:])
-        else:
-            answer = runs[unroll]()
-        connection.send(answer)
+    with suppress(EOFError):
+        while True:
+            unroll, job = connection.recv()
+            if job:
+                runs[unroll], answer = compiled_run(job[0], unroll, *job[1:])
+            else:
+                answer = runs[unroll]()
+            connection.send(answer)
 
 
 class JaxPeer:

@@ -7,7 +7,8 @@ from itertools import product
 from fnn_functional.compiler.emit.access import Access, Frame, Position
 from fnn_functional.compiler.emit.builder import Reg
 from fnn_functional.compiler.emit.loops import across_lanes
-from fnn_functional.compiler.plan.costs import ceil_div, pieces, product_axes, product_tile
+from fnn_functional.compiler.plan.costs import L2_BYTES, ceil_div, pieces, product_axes, product_tile
+from fnn_functional.compiler.target import CACHE_LINE
 
 _UNROLLED_DEPTH = 4
 
@@ -24,6 +25,9 @@ class _Product:
         self.left, self.right = map(frame.read, (second, first) if swapped else (first, second))
         self.result, self.lanes = frame.outputs[value], frame.lanes(value.vector)
         self.tile = product_tile(value, value.inner, value.vector, frame.kernel.target, frame.stage.lengths)
+        # Read down its columns, a large left operand has each number on another page, where no prefetcher follows.
+        left_bytes = frame.length(self.row) * frame.length(self.depth) * value.dtype.itemsize
+        self.fetches_ahead = self.left.strides.get(self.row) == value.dtype.itemsize and left_bytes > L2_BYTES
 
     def zeros(self, count: int) -> list[Reg]:
         return [self.builder.constant(0, self.value.dtype, self.lanes)] * count
@@ -63,6 +67,8 @@ class _Product:
         def add_terms(position: Position, *sums: Reg) -> list[Reg]:
             a, b = left.at(self.depth, position), right.at(self.depth, position)
             vectors = [b.at(self.column, column).load(self.column, self.lanes) for column in columns]
+            if self.fetches_ahead:
+                a.at(self.row, 2 * CACHE_LINE // a.dtype.itemsize).prefetch()
             totals, updated = iter(sums), []
             for row in range(height):
                 number = a.at(self.row, row).load(None, self.lanes)
