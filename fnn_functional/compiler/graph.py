@@ -24,6 +24,7 @@ class Graph:
         self.checks: list[tuple[Ref, Exception]] = []
         self.open = True
         self._known: dict[Any, int] = {}
+        self._numbers: dict[Any, Ref] = {}
 
     def add(self, node: Node) -> int:
         if not self.open:
@@ -74,6 +75,15 @@ class Graph:
         self.arrays.setdefault(ref.node, array.squeeze())
         return ref
 
+    def number(self, value: float, dtype: np.dtype | None) -> Ref:
+        """Integers are sizes, shifts and the like, which are worth building into the code. Floats are passed in."""
+        key = value or repr(value), type(value), dtype is None, dtype  # -0.0 == 0.0, and None == float64
+        if key not in self._numbers or not self.open:
+            array = np.asarray(value, dtype)
+            is_float = type(value) is float
+            self._numbers[key] = self.constant(array) if is_float else self.leaf("literal", array.item(), array.dtype)
+        return self._numbers[key]
+
     def table(self, array: np.ndarray) -> Ref:
         """An array that is read where it lies, with its own strides and byte order. Only `take` can read one."""
         kept = array.squeeze()
@@ -93,38 +103,32 @@ class Graph:
 
     def program(self, stores: Sequence[Sequence[int]], inputs: Sequence[int]) -> tuple[Program, list[np.ndarray]]:
         """Keep the inputs and what each phase's stores need. Also returns the constants' and tables' arrays."""
-        numbers: dict[tuple[int | None, int], int] = {}  # phases share their leaves and nothing else
+        leaves: dict[int, int] = {}  # new numbers by old; phases share their leaves and nothing else
         nodes: list[Node] = []
         arrays: list[np.ndarray] = []
-
-        def keep(phase: int | None, number: int) -> None:
-            node = self.nodes[number]
-            if number in self.arrays:
-                node = node._replace(detail=(len(arrays), *node.detail[1:]) if node.op == "table" else len(arrays))
-                arrays.append(self.arrays[number])
-            elif node.operands:
-                operands = [Ref(numbers[place(phase, ref.node)], ref.indices) for ref in node.operands]
-                node = Node(*node[:5], tuple(operands))
-            numbers[place(phase, number)] = len(nodes)
-            nodes.append(node)
-
-        def place(phase: int | None, number: int) -> tuple[int | None, int]:
-            return None if self.nodes[number].op in LEAVES else phase, number
-
-        for number in inputs:
-            keep(None, number)
-        for phase, roots in enumerate(stores):
-            for number in self._needed(roots):
-                if place(phase, number) not in numbers:
-                    keep(phase, number)
-        phases = [tuple(new for (own, _), new in numbers.items() if own == phase) for phase in range(len(stores))]
-        return Program(tuple(nodes), tuple(phases)), arrays
+        phases = []
+        for wanted in (inputs, *map(self._needed, stores)):
+            numbers, phase = dict(leaves), []
+            for number in (number for number in wanted if number not in leaves):
+                node, numbers[number] = self.nodes[number], len(nodes)
+                if node.op not in LEAVES:
+                    node = Node(*node[:5], tuple([Ref(numbers[old], indices) for old, indices in node.operands]))
+                    phase.append(len(nodes))
+                else:
+                    leaves[number] = len(nodes)
+                if number in self.arrays:
+                    node = node._replace(detail=(len(arrays), *node.detail[1:]) if node.op == "table" else len(arrays))
+                    arrays.append(self.arrays[number])
+                nodes.append(node)
+            phases.append(tuple(phase))
+        return Program(tuple(nodes), tuple(phases[1:])), arrays
 
     def _needed(self, roots: Sequence[int]) -> list[int]:
         needed = set(roots)
         for number in range(max(roots, default=-1), -1, -1):
             if number in needed:
-                needed.update([ref.node for ref in self.nodes[number].operands])
+                for ref in self.nodes[number].operands:
+                    needed.add(ref.node)
         return sorted(needed)
 
 

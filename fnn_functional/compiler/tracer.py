@@ -63,9 +63,8 @@ class Tracer(StandIn):
     def adopt(self, value: Any, dtype: np.dtype | None = None) -> "Tracer":
         """Make any operand a tracer of this trace, of `dtype` if one is given."""
         graph = self.graph
-        if type(value) in (int, bool):  # sizes, shifts and the like, which are worth building into the code
-            array = np.asarray(value, dtype)
-            return Tracer(graph, graph.leaf("literal", array.item(), array.dtype), ())
+        if type(value) in (bool, int, float):
+            return Tracer(graph, graph.number(value, dtype), ())
         if not isinstance(value, Tracer):
             array = np.asarray(value, dtype)
             return Tracer(graph, graph.constant(array), array.shape)
@@ -82,8 +81,10 @@ class Tracer(StandIn):
 
     def map(self, name: str, dtype: np.dtype, *operands: "Tracer") -> "Tracer":
         """Record an elementwise operation on operands that already have the right dtypes."""
-        shapes = {operand.shape for operand in operands} - {()}
-        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        shape = operands[0].shape
+        for operand in operands:
+            if operand.shape != shape and operand.shape:
+                shape = np.broadcast_shapes(shape, operand.shape) if shape else operand.shape
         return _record(self.graph, "map", name, dtype, shape, len(shape), [_aligned(a, len(shape)) for a in operands])
 
 
@@ -93,7 +94,7 @@ _OWN_KINDS = frozenset((Tracer, bool, int, float))
 def _record(
     graph: Graph, op: str, detail: Any, dtype: np.dtype, space: tuple[int, ...], rank: int, operands: Sequence[Ref]
 ) -> Tracer:
-    if dtype == np.float16 and op not in ("take", "reshape", "concatenate"):
+    if dtype.char == "e" and op not in ("take", "reshape", "concatenate"):
         raise TraceError("Arithmetic in float16 does not compile. Convert first, with .astype(np.float32).")
     # With nothing to loop over, the result is either empty or a sum of nothing.
     ref = graph.leaf("literal", 0, dtype) if 0 in space else graph.apply(op, detail, dtype, space, rank, operands)

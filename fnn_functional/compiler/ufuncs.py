@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -48,34 +48,38 @@ def sample(value: Any) -> Any:
 
 
 def _kind(value: Any) -> Any:
-    example = sample(value)
-    return example if isinstance(example, np.dtype) else np.dtype(bool) if type(example) is bool else type(example)
+    """A dtype, or the type of a Python number."""
+    if type(value) in (bool, int, float):
+        return type(value)
+    return _PYTHON_TYPES[value.dtype.kind] if getattr(value, "weak", False) else value.dtype
 
 
-@cache
-def _resolved(ufunc: np.ufunc, *kinds: Any) -> tuple[np.dtype, ...]:
-    if not any(isinstance(kind, np.dtype) for kind in kinds):
-        kinds = tuple(map(np.dtype, kinds))
-    return ufunc.resolve_dtypes((*kinds, None))
-
-
-def call(tracer: Array, ufunc: np.ufunc, operands: Sequence[Any]) -> Array:
+@lru_cache(1024, typed=True)  # typed, since np.dtype(float) == float
+def _resolved(ufunc: np.ufunc, *kinds: Any) -> tuple[str, list[np.dtype], np.dtype, Any, bool]:
+    """The name, the operands' dtypes, the result's, its composition if any, and whether a Python int must fit."""
     name = ufunc.__name__
     if (name not in DIRECT and name not in _COMPOSED) or getattr(np, name) is not ufunc:
         raise TraceError(f"The ufunc {name} is not supported. {advice(name)}")
-    *dtypes, result = _resolved(ufunc, *map(_kind, operands))
+    all_python = not any(isinstance(kind, np.dtype) for kind in kinds)
+    *dtypes, result = ufunc.resolve_dtypes((*[np.dtype(k) if all_python or k is bool else k for k in kinds], None))
+    composed_kinds, composed = _COMPOSED.get(name, ("", None))
+    narrows = any(k is int and dtype.kind in "iu" for k, dtype in zip(kinds, dtypes, strict=True))
+    return name, dtypes, result, composed if dtypes[0].kind in composed_kinds else None, narrows
+
+
+def call(tracer: Array, ufunc: np.ufunc, operands: Sequence[Any]) -> Array:
+    name, dtypes, result, composed, narrows = _resolved(ufunc, *map(_kind, operands))
     if name in COMPARISONS and dtypes[0].kind in "iu":
         return _compare_integers(tracer, name, operands)
-    for operand, dtype in zip(operands, dtypes, strict=True):
+    for operand, dtype in zip(operands, dtypes, strict=True) if narrows else ():
         if getattr(operand, "weak", False) and dtype.kind in "iu" and dtype != operand.dtype:
             limits = np.iinfo(dtype)
             fits = (operand >= limits.min) & (operand <= min(limits.max, 2**63 - 1))
             require(fits, OverflowError(f"A Python integer is out of bounds for {dtype}."))
-    arrays = [tracer.adopt(operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
+    arrays = list(map(tracer.adopt, operands, dtypes))
     if name == "power":
         return _power(arrays[0], arrays[1], operands[1])
-    kinds, composed = _COMPOSED.get(name, ("", None))
-    return composed(*arrays) if composed and dtypes[0].kind in kinds else tracer.map(name, result, *arrays)
+    return composed(*arrays) if composed else tracer.map(name, result, *arrays)
 
 
 def _compare_integers(tracer: Array, name: str, operands: Sequence[Any]) -> Array:
