@@ -8,6 +8,7 @@ PARTS = {
     "named": training.named,
     "eager": training.eager,
     "unfamiliar": training.unfamiliar,
+    "blas": training.against_blas,
     "start-up": latency.start_up,
     "one-row": latency.one_row,
     "scale": growth.scale,

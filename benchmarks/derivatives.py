@@ -69,6 +69,7 @@ def main():
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # quicker for small calls
     cases = [("ntk", "64-128-128-1", *KERNEL, dtype) for dtype in ("float32", "float64")]
     for function in ("per_example_grads", "hvp"):
         cases += [

@@ -5,6 +5,9 @@ from functools import partial
 from math import isclose
 from statistics import geometric_mean
 
+import numpy as np
+
+import fnn_functional as ff
 from benchmarks import eager_peers
 from benchmarks.jax_peer import JaxPeer
 from benchmarks.peak import peak_flops
@@ -80,3 +83,21 @@ def unfamiliar(first=0, count=30):
     print(
         f"Speed-up: geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×, most {max(ratios):.2f}×\n"
     )
+
+
+def against_blas():
+    """Our own products beside NumPy's BLAS, as a chain of them in one fold."""
+
+    def row(rows, width, dtype):
+        x, w = np.ones((rows, width), dtype), np.full((width, width), 1 / width, dtype)
+        steps, flops = range(int(2e10 / (rows * width**2)) + 1), 2 * rows * width**2
+
+        def step(x, _):
+            return x @ w
+
+        times = best_times({f: partial(ff.fold, f, x, steps) for f in (ff.jit(step), step)}).values()
+        return f"{rows} × {width} × {width}", dtype, *(f"{flops * len(steps) / seconds / 1e9:.0f}" for seconds in times)
+
+    shapes = [(64, 64), (128, 256), (512, 1024), (2048, 2048), (16, 4096)]
+    rows = (row(*shape, dtype) for shape in shapes for dtype in ("float32", "float64"))
+    print_table(["Product", "dtype", "Ours, GFLOP/s", "NumPy"], rows)

@@ -71,12 +71,16 @@ def first_run(model: Model, optimizer: Optimizer, given: Any, seed: int | None, 
     return run
 
 
-def checked_validation(check: Callable[..., Any], validation: Any) -> Any:
+def checked_validation(check: Callable[..., Any], validation: Any, x: Any, y: Any) -> Any:
     """`check(*validation)`, with errors that say which rows they are about."""
     if validation is None:
         return None
     if not isinstance(validation, (tuple, list)) or len(validation) not in (2, 3):
         raise TypeError("validation: expected a tuple (x, y) or (x, y, weights).")
+    for name, trained_on, held_out in zip("xy", (x, y), validation, strict=False):
+        ours, theirs = (list(getattr(table, "columns", ())) for table in (trained_on, held_out))
+        if ours != theirs and set(ours) == set(theirs):
+            raise ValueError(f"validation {name}: has the columns of {name} in another order. Select {name}.columns.")
     try:
         return check(*validation)
     except (TypeError, ValueError) as error:

@@ -53,7 +53,7 @@ def _diverged(runner: Any, record: Record, bad: int) -> DivergedError:
             record.add(stretch.carry, stretch.outputs)
     return DivergedError(
         f"Training diverged at step {carry.state.step + 1}, in epoch {good // per_epoch + 1}: the cost or a parameter "
-        "is no longer finite. Try a lower learning rate, or clip the gradients. "
+        "is no longer finite. Try a lower learning rate, x and y scaled to about 1, or clipping the gradients. "
         f"This error's .run holds the {record.epochs} whole epochs before it.",
         record.as_run("diverged"),
     )

@@ -80,7 +80,7 @@ def train(
         model,
         optimizer,
         checked_data(model, dtype, x, y, weights),
-        checked_validation(partial(checked_data, model, dtype), validation),
+        checked_validation(partial(checked_data, model, dtype), validation, x, y),
         options.patience,
         options.tol,
         dissoc(options.metrics, *outside),

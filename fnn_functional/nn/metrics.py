@@ -41,7 +41,10 @@ def label_accuracy(prediction: Any, y: Any) -> Array:
     prediction, y = _table("prediction", prediction), _table("y", y)
     if y.shape != prediction.shape:
         raise ValueError(f"y: expected the prediction's shape {prediction.shape}; got {y.shape}.")
-    error = ValueError("y: a yes-or-no label is in [0, 1]. For class numbers, give one column of prediction a class.")
+    error = ValueError(
+        "y: a yes-or-no label is in [0, 1]. For class numbers, give one column of prediction a class. "
+        "A regression has no accuracy."
+    )
     require((y >= 0) & (y <= 1), error)
     return np.mean((prediction >= 0.5) == (y >= 0.5))
 

@@ -25,7 +25,7 @@ def _negligible(dtype: np.dtype) -> float:
 
 def _flushed(moment: Array) -> Array:
     """A decaying moment would pass through the subnormal numbers, which slow a step many times over."""
-    return np.where(np.abs(moment) < _negligible(moment.dtype), 0, moment)
+    return moment * (np.abs(moment) >= _negligible(moment.dtype))
 
 
 def _mean(decay: float, mean: Array, g: Array) -> Array:

@@ -141,3 +141,17 @@ def test_memory_mapped_data_is_never_copied_whole(dtype, order, engine, tmp_path
         tracemalloc.stop()
     assert peak < 0.8 * x.nbytes
     assert run.history["validation_cost"][0] < run.history["cost"][0]
+
+
+def test_validation_columns_in_another_order_are_refused():
+    x = pytest.importorskip("pandas").DataFrame({"age": [1.0, 2.0], "pay": [3.0, 5.0]})
+    model = ff.mlp((2, 2))
+
+    def train(*validation):
+        return ff.train(model, ff.sgd(0.01), ff.init(model), x, x, epochs=1, validation=validation, engine="numpy")
+
+    assert train(x, x).history["validation_cost"] == train(x.to_numpy(), x).history["validation_cost"]
+    with pytest.raises(ValueError, match="validation x: has the columns of x in another order"):
+        train(x[["pay", "age"]], x)
+    with pytest.raises(ValueError, match="validation y: has the columns of y in another order"):
+        train(x, x[["pay", "age"]])

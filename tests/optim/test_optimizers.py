@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fnn_functional as ff
+from fnn_functional.optim import entrywise
 
 RATE = np.float64(0.01)
 OPTIMIZERS = {
@@ -198,3 +199,20 @@ STATE = ff.start(SGD, LAYERS)
 def test_bad_arguments_are_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_joining_small_leaves_changes_no_bit(name, monkeypatch):
+    optimizer = OPTIMIZERS[name]
+    params = {"w": np.ones((3, 2)).T, "b": [np.ones(2), np.ones(()), np.ones((0, 2))]}
+
+    def trained():
+        state = ff.start(optimizer, params)
+        for key in range(4):
+            state = ff.apply_gradients(optimizer, state, ff.normal(key, params))
+        return ff.tree_leaves(state)
+
+    joined = trained()
+    monkeypatch.setattr(entrywise, "_MOST_JOINED", 0)
+    for a, b in zip(joined, trained(), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)

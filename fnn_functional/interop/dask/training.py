@@ -75,7 +75,7 @@ def train(
     chosen = choose_engine(engine, (replace(model, init=None), optimizer))
 
     dtype, size = run.params[0][0].dtype, options.batch_size
-    held_out = checked_validation(lambda *arrays: _ready(shards_of(model, dtype, *arrays), persist), validation)
+    held_out = checked_validation(lambda *arrays: _ready(shards_of(model, dtype, *arrays), persist), validation, x, y)
     shards = _ready(shards_of(model, dtype, x, y, weights), False if size and persist is None else persist)
     arrays = shards.arrays, None if held_out is None else held_out.arrays
     stopping = options.patience, options.tol
