@@ -8,6 +8,7 @@ from fnn_functional.core.dual import jvp
 from fnn_functional.core.errors import TraceError
 from fnn_functional.core.keys import normal, subkey, uniform
 from fnn_functional.core.standin import choose, require
+from fnn_functional.core.threads import importing as _importing
 from fnn_functional.core.trees import ravel, tree_leaves, tree_map
 from fnn_functional.data.batches import Batches, batches
 from fnn_functional.loops.fold import fold, scan, states
@@ -59,7 +60,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with _importing:
+            globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

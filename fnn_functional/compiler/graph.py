@@ -8,7 +8,7 @@ import numpy as np
 
 from fnn_functional.compiler.interpreter import evaluate
 from fnn_functional.compiler.program import LEAVES, Index, Node, Program, Ref, native, renumbered, squeezed, whole
-from fnn_functional.core.errors import TraceError
+from fnn_functional.core.errors import TraceError, TraceTooLong
 
 Indices = tuple[Index, ...]
 
@@ -34,7 +34,7 @@ class Graph:
         number = self._known.get(node)
         if number is None:
             if len(self.nodes) >= MAX_NODES:
-                raise TraceError(
+                raise TraceTooLong(
                     f"The function makes over {MAX_NODES:,} array operations. Python loops and lists are unrolled: "
                     "use whole arrays, and ff.fold for a long loop."
                 )

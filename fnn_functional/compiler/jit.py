@@ -2,21 +2,28 @@
 
 import importlib.util
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache, update_wrapper
 from types import MethodType
 from typing import Any
 
 from fnn_functional.core.standin import has_stand_in
+from fnn_functional.core.threads import importing
 from fnn_functional.core.trees import Tree
 
-KEPT_TRACES = 32
+KEPT_TRACES, KEPT_BYTES = 32, 1 << 30
 
 
 @cache
 def available() -> bool:
     """Whether the extra `fast` is installed."""
     return importlib.util.find_spec("llvmlite") is not None
+
+
+def too_many(machines: Iterable[Any]) -> bool:
+    """Whether these machines should go before another is made. Each has room for its arguments and results."""
+    sizes = [machine.memory.nbytes for machine in machines]
+    return len(sizes) >= KEPT_TRACES or sum(sizes) > KEPT_BYTES
 
 
 def _taken(machines: list[Any]) -> Any:
@@ -49,7 +56,8 @@ class Jitted:
         return result
 
     def _plain(self, arguments: Tree) -> Tree:
-        from fnn_functional.compiler.trace import plain
+        with importing:
+            from fnn_functional.compiler.trace import plain
 
         try:
             return plain("argument", arguments)
@@ -62,12 +70,14 @@ class Jitted:
 
     def _fed_machine(self, arguments: Tree) -> tuple[Any, list[Any]]:
         """A machine that holds these arguments, and the list that it goes back to."""
-        from fnn_functional.compiler.machine import Machine
-        from fnn_functional.compiler.trace import signature, trace
+        with importing:
+            from fnn_functional.compiler.machine import Machine
+            from fnn_functional.compiler.trace import signature, trace
 
         key = signature(arguments)
-        if key not in self._idle and len(self._idle) >= KEPT_TRACES:
-            self._idle = {}
+        if key not in self._idle:
+            kept = {known: idle for known, idle in self._idle.copy().items() if idle}
+            self._idle = {} if too_many(machine for idle in kept.values() for machine in idle[:1]) else kept
         idle = self._latest = self._idle.setdefault(key, [])
         machine = _taken(idle) or Machine(trace([self._step], None, arguments))
         machine.feed(arguments)

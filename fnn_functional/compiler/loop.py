@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from fnn_functional.compiler.jit import KEPT_TRACES
+from fnn_functional.compiler.jit import too_many
 from fnn_functional.compiler.machine import Machine
 from fnn_functional.compiler.trace import Step, plain, signature, trace
 from fnn_functional.core.trees import Tree
@@ -34,7 +34,7 @@ class Loop:
         key = signature((carry, arguments))
         if key not in self._machines:
             traced = trace(self.steps, carry, arguments)
-            if len(self._machines) >= KEPT_TRACES:
+            if too_many(self._machines.values()):
                 self._machines.clear()
             self._machines[key] = Machine(traced, self.turns)
         machine = self._machines[key]

@@ -15,7 +15,7 @@ from fnn_functional.compiler.trace import Slot, Traced
 from fnn_functional.compiler.transfer import Writer, copy_in, reader, writer
 from fnn_functional.core.errors import TraceError
 from fnn_functional.core.threads import thread_limit
-from fnn_functional.core.trees import Tree, tree_leaves, tree_map, unflatten
+from fnn_functional.core.trees import Tree, flatten, tree_leaves, tree_map
 
 _ALIGNMENT = 4096
 _CYCLES_A_SECOND = 3e9
@@ -40,7 +40,7 @@ class Machine:
     """Runs phases in laps, each for its number of `turns`. One thread at a time may use it."""
 
     def __init__(self, traced: Traced, turns: Sequence[int] = (1,)) -> None:
-        self.traced, self.native = traced, compile_program(traced.program, target.host())
+        self.traced, self.turns, self.native = traced, turns, compile_program(traced.program, target.host())
         plan, layout = self.native.plan, self.native.layout
         self.threads = min(plan.threads, thread_limit()) if plan.threads > 1 else 1
         self.memory = new_arena(layout, self.threads)
@@ -99,7 +99,8 @@ class Machine:
 
     def run(self, start: int, stop: int) -> Progress:
         """Run the steps from `start` to `stop`, counted through all the laps."""
-        words, record_bytes, outputs, status = self.words, self.native.layout.record_bytes, [], 0
+        words, record_bytes, status = self.words, self.native.layout.record_bytes, 0
+        outputs, filled = self._room(stop - start), 0
         while start < stop and status != DONE:
             steps = min(stop - start, int(self.call_seconds / self.step_seconds) + 1)
             steps = min(steps, _RECORD_BYTES_A_CALL // record_bytes + 1) if record_bytes else steps
@@ -110,9 +111,12 @@ class Machine:
             self._check(status)
             self.step_seconds = (time.perf_counter() - began + 1e-9) / (words[arena.REACHED] - start)
             start = words[arena.REACHED]
-            if words[arena.RECORDED]:
-                outputs.append(self._decode(records, words[arena.RECORDED]))
-        return Progress(joined(outputs), start, status == DONE)
+            if count := words[arena.RECORDED]:
+                self._decode(records, count, [column[filled:] for column in tree_leaves(outputs)])
+                filled += count
+        if record_bytes:  # there may be room to spare
+            outputs = tree_map(lambda a: a if len(a) == filled else a[:filled].copy(), outputs) if filled else None
+        return Progress(outputs, start, status == DONE)
 
     def _launch(self, steps: int, records: np.ndarray | None = None) -> int:
         layout, words = self.native.layout, self.words
@@ -141,21 +145,30 @@ class Machine:
         if status == arena.ABORTED:
             raise RuntimeError("This compiled loop was interrupted, and cannot go on.")
 
-    def _decode(self, records: np.ndarray, count: int) -> Tree:
+    def _room(self, steps: int) -> Tree:
+        """Arrays for the outputs of so many steps. They are made first, so that a lack of memory shows at once."""
+        emitting = [phase for phase, output in enumerate(self.traced.outputs) if output is not None]
+        if not emitting:
+            return None
+        slots = self.traced.outputs[emitting[0]]
+        if any(flatten(self.traced.outputs[phase]) != flatten(slots) for phase in emitting):
+            raise TraceError("The outputs for a short last batch have other shapes, so they cannot be stacked.")
+        rows = min(steps, (steps // sum(self.turns) + 1) * sum(self.turns[phase] for phase in emitting))
+        return tree_map(
+            lambda s: np.empty((rows, *s.shape), s.dtype) if isinstance(s, Slot) else np.full(rows, s), slots
+        )
+
+    def _decode(self, records: np.ndarray, count: int, columns: list[np.ndarray]) -> None:
+        """Copy `count` records to the start of each column."""
         layout = self.native.layout
         emitting = [phase for phase, record in enumerate(layout.records) if record]
-        slots = tree_leaves(self.traced.outputs[emitting[0]])
-        columns = [np.empty((count, *s.shape), s.dtype) if isinstance(s, Slot) else np.full(count, s) for s in slots]
-        numbers = np.ndarray(count, np.int64, records, 0, layout.record_bytes)
         for phase in emitting:
-            if repr(self.traced.outputs[phase]) != repr(self.traced.outputs[emitting[0]]):
-                raise TraceError("The outputs for a short last batch have other shapes, so they cannot be stacked.")
+            numbers = np.ndarray(count, np.int64, records, 0, layout.record_bytes)
             rows = slice(None) if len(emitting) == 1 else numbers == phase
             for value, offset in layout.records[phase].items():
-                column = columns[value.detail[1]]
+                column = columns[value.detail[1]][:count]
                 strides = (layout.record_bytes, *self._strides(value, column.shape[1:]))
                 column[rows] = np.ndarray(column.shape, column.dtype, records, offset, strides)[rows]
-        return unflatten(self.traced.outputs[emitting[0]], columns)
 
 
 def joined(stacks: list[Tree]) -> Tree:

@@ -1,8 +1,6 @@
 """From a program to machine code, through LLVM. Code is kept for the programs that were used last."""
 
 import ctypes
-import os
-import threading
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,12 +9,9 @@ from fnn_functional.compiler.emit.driver import emit_module
 from fnn_functional.compiler.plan import Plan, make_plan
 from fnn_functional.compiler.program import Program
 from fnn_functional.compiler.target import Target
+from fnn_functional.core.threads import compiling
 
 CACHED_PROGRAMS = 128
-
-_lock = threading.Lock()  # so that threads that want one program compile it once
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Native(NamedTuple):
@@ -27,7 +22,7 @@ class Native(NamedTuple):
 
 
 def compile_program(program: Program, target: Target) -> Native:
-    with _lock:
+    with compiling:  # so that threads that want one program compile it once
         return _compile(program, target)
 
 

@@ -3,6 +3,8 @@
 from functools import cache
 from typing import NamedTuple
 
+from fnn_functional.core.threads import importing
+
 CACHE_LINE = 64
 
 
@@ -29,6 +31,7 @@ def describe(triple: str, cpu: str, features: str) -> Target:
 
 @cache
 def host() -> Target:
-    import llvmlite.binding as llvm
+    with importing:
+        import llvmlite.binding as llvm
 
-    return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -10,10 +10,16 @@ _SHORTEST_REST, _LONGEST_REST = 0.02, 2.0
 def run_together(work: Callable[[int], int], threads: int, abort: Callable[[], None], watch: bool) -> int:
     """Call `work(thread)` for each thread at once. With `watch` this thread only waits, so that Ctrl-C gets through."""
     statuses: list[int] = []
-    helpers = [
-        threading.Thread(target=lambda thread=thread: statuses.append(work(thread)), daemon=True)
-        for thread in range(0 if watch else 1, threads)
-    ]
+    errors: list[BaseException] = []
+
+    def assist(thread: int) -> None:
+        try:
+            statuses.append(work(thread))
+        except BaseException as error:
+            errors.append(error)
+            abort()
+
+    helpers = [threading.Thread(target=assist, args=(n,), daemon=True) for n in range(0 if watch else 1, threads)]
     try:
         for helper in helpers:
             helper.start()
@@ -24,6 +30,8 @@ def run_together(work: Callable[[int], int], threads: int, abort: Callable[[], N
     except BaseException:
         abort()  # or the others would wait at a barrier for ever
         raise
+    if errors:
+        raise errors[0]
     return statuses[0]
 
 

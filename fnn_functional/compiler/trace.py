@@ -81,10 +81,17 @@ def _built_in(leaf: Any) -> tuple[type, Any]:
     )
 
 
+def _key_orders(tree: Tree) -> tuple[Any, ...]:
+    """The keys of each dict in their own order, which a loop over it follows."""
+    if isinstance(tree, dict):
+        return tuple(tree), *map(_key_orders, tree.values())
+    return tuple(map(_key_orders, tree)) if isinstance(tree, (tuple, list)) else ()
+
+
 def signature(tree: Tree) -> tuple[Any, ...]:
     """What a trace depends on: the structure, the types of the leaves that are data, and the values of the others."""
     leaves, structure = flatten(tree)
-    return structure, tuple(
+    return structure, _key_orders(tree), tuple(
         [
             (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray
             else type(leaf) if type(leaf) is not bool and _is_data(leaf)
@@ -116,15 +123,29 @@ def trace(steps: Sequence[Step], carry: Tree, arguments: Tree) -> Traced:
         shape = value.shape if value.size else ()
         return graph.apply("store", (kind, place), value.dtype, shape, len(shape), [ref]).node
 
+    def call(step: Step, like: Tree) -> tuple[Tree, Tree, Any]:
+        return step(unflatten(like, old), unflatten(argument_slots, fed), *counters)
+
+    def nodes(result: Tree) -> tuple[Any, ...]:
+        leaves = [(np.shape(a), anchor.adopt(a).ref) if _is_data(a) else a for a in tree_leaves(result)]
+        return leaves, _key_orders(result)
+
     old, fed = tracers("carry", carry_slots), tracers("argument", argument_slots)
     counters = [Tracer(graph, graph.leaf("counter", which, np.dtype(np.int64)), ()) for which in range(2)]
-    stores, outputs = [], []
+    stores, outputs, returned_slots = [], [], carry_slots
     errors: list[Exception] = []
     try:
         for step in steps:
-            new_carry, output, done = step(unflatten(carry_slots, old), unflatten(argument_slots, fed), *counters)
+            new_carry, output, done = result = call(step, carry_slots)
             _check_carry(carry_slots, _slots(new_carry))
             _check_output(output)
+            if _key_orders(new_carry) != _key_orders(carry_slots):  # the next step gets these, and must do the same
+                returned_slots = _slots(new_carry)
+                if nodes(call(step, returned_slots)) != nodes(result):
+                    raise CarryChanged(
+                        "The step depends on the order of a dict in the state, and changes that order. "
+                        "Return the keys in the order that they came in."
+                    )
             outputs.append(_slots(output))
             changed = [
                 store("carry", place, after)
@@ -136,7 +157,7 @@ def trace(steps: Sequence[Step], carry: Tree, arguments: Tree) -> Traced:
     finally:
         graph.open = False
     inputs = [leaf.ref.node for leaf in (*old, *fed) if isinstance(leaf, Tracer)]
-    return Traced(*graph.program(stores, inputs), errors, carry_slots, argument_slots, outputs)
+    return Traced(*graph.program(stores, inputs), errors, returned_slots, argument_slots, outputs)
 
 
 def _status(anchor: Tracer, done: Any, errors: list[Exception]) -> Tracer:
@@ -155,6 +176,10 @@ def _status(anchor: Tracer, done: Any, errors: list[Exception]) -> Tracer:
     return status
 
 
+def _kind(leaf: Any) -> str:
+    return "an int beyond 64 bits" if type(leaf) is int else f"a {type(leaf).__name__}"
+
+
 def _check_carry(given: Tree, returned: Tree) -> None:
     (before, structure), (after, new_structure) = flatten(given), flatten(returned)
     advice = "A compiled step must return a state of the structure, shapes and dtypes that it was given."
@@ -166,7 +191,7 @@ def _check_carry(given: Tree, returned: Tree) -> None:
                 raise CarryChanged(f"The step changed {path_name('state', path)} from {a!r} to {b!r}. {advice}")
         elif a is not b and not (isinstance(a, str) and a == b):
             raise TraceError(
-                f"The step changed {path_name('state', path)}, a {type(a).__name__}. "
+                f"The step changed {path_name('state', path)}, {_kind(a)}. "
                 "Keep what changes as arrays and numbers, in tuples, lists or dicts."
             )
 
@@ -175,6 +200,6 @@ def _check_output(output: Tree) -> None:
     for leaf in tree_leaves(output):
         if not _is_data(leaf) and not isinstance(leaf, str):
             raise TraceError(
-                f"A compiled function cannot return a {type(leaf).__name__}. "
+                f"A compiled function cannot return {_kind(leaf)}. "
                 "Return arrays and numbers, in tuples, lists or dicts."
             )

@@ -49,7 +49,7 @@ class Tracer(StandIn):
         return chosen.weakened() if ufuncs.is_weak(if_true) and ufuncs.is_weak(if_false) else chosen
 
     def lift(self, array: np.ndarray) -> "Tracer":
-        if array.size <= _LARGEST_COPY or len(array) == 1:
+        if is_copied(array):
             return self.adopt(array)
         numbers = self.graph.apply("map", "iota", np.dtype(np.int64), array.shape[:1], 1, ())
         return take_rows(array, Tracer(self.graph, numbers, array.shape[:1]))  # read in place, a block at a time
@@ -89,6 +89,11 @@ class Tracer(StandIn):
 
 
 _OWN_KINDS = frozenset((Tracer, bool, int, float))
+
+
+def is_copied(array: np.ndarray) -> bool:
+    """Whether `lift` takes a copy of this array."""
+    return array.size <= _LARGEST_COPY or len(array) == 1
 
 
 def _record(

@@ -9,11 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fnn_functional.core.threads import importing
+
 T = TypeVar("T")
 
 
 class TraceError(TypeError):
     """Code that cannot be compiled or differentiated. The message says what to write in its place."""
+
+
+class TraceTooLong(TraceError):
+    """A trace has more operations than the compiler takes."""
 
 
 def look_up(argument: str, name: str, known: Mapping[str, T]) -> T:
@@ -62,7 +68,8 @@ def positive_number(argument: str, value: Any) -> float:
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or raise an error with the command that installs it."""
     try:
-        return importlib.import_module(module)
+        with importing:
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"This needs {module}, from the extra '{extra}'. In a clone of fnn_functional, run: "

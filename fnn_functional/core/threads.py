@@ -1,15 +1,29 @@
-"""How many threads compiled code may use."""
+"""How many threads compiled code may use, and locks that are safe across a fork."""
 
 import math
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 THREADS_VARIABLE = "FNN_NUM_THREADS"
 
 _sharing_cores = ContextVar("sharing_cores", default=False)
+
+
+def _fork_safe_lock() -> Any:
+    """A lock that `fork` waits for, so that a child never inherits what it guards half done."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+importing = _fork_safe_lock()  # for imports on first use: a child would wait for ever for one that was under way
+compiling = _fork_safe_lock()  # made here, since a lock that is made while a fork waits is never taken for it
 
 
 def usable_cores() -> int:

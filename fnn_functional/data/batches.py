@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,9 @@ class Batches:
             yield from (self.arrays for _ in self.steps)
             return
         at_once, per_epoch = max(1, _ROWS_AT_ONCE // self.size), self.per_epoch
-        for start in range(0, len(self.steps), at_once):
-            epochs, numbers = np.divmod(np.array(self.steps[start : start + at_once])[:, None], per_epoch)
+        # There may be more steps than `len` can count.
+        for steps in takewhile(bool, (self.steps[start : start + at_once] for start in count(0, at_once))):
+            epochs, numbers = np.divmod(np.array(steps)[:, None], per_epoch)
             sizes = np.minimum(self.size, self.rows - numbers[:, 0] * self.size).tolist()
             for rows, size in zip(self.rows_of(epochs, numbers, self.size), sizes, strict=True):
                 yield tuple([_taken(array, rows[:size]) for array in self.arrays])

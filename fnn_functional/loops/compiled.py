@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
 
 from fnn_functional.compiler.loop import Loop
 from fnn_functional.compiler.machine import joined
-from fnn_functional.compiler.trace import CarryChanged, Step
-from fnn_functional.compiler.tracer import take_rows
-from fnn_functional.core.trees import Tree
+from fnn_functional.compiler.trace import INT64_RANGE, CarryChanged, Step
+from fnn_functional.compiler.tracer import is_copied, take_rows
+from fnn_functional.core.trees import Tree, tree_leaves
 from fnn_functional.data.batches import Batches
 from fnn_functional.loops.runners import NumPyRunner, Stretch, stacked
 
@@ -34,13 +35,23 @@ def _batch_pickers(data: Batches) -> list[tuple[Picker, int]]:
     return [(partial(pick, data.size, 0), full)] + [(partial(pick, short, full), 1)] * bool(short)
 
 
+def _fits(numbers: range) -> bool:
+    return all(n in INT64_RANGE for n in (numbers.start, numbers.stop, numbers.step, abs(numbers.stop - numbers.start)))
+
+
+def _copied(data: Any) -> list[bytes]:
+    """The contents of the arrays that a trace of these items holds copies of."""
+    one_batch = isinstance(data, Batches) and data.per_epoch == 1
+    return [array.tobytes() for array in data.arrays if is_copied(array)] if one_batch else []
+
+
 def _counted(data: Any) -> tuple[list[tuple[Picker, int]], range] | None:
     """For data whose items machine code can make by itself: how, and the steps that they are."""
-    if isinstance(data, Batches) and data.steps.step == 1:
+    if isinstance(data, Batches) and data.steps.step == 1 and _fits(data.steps):
         pickers = _batch_pickers(data)
         ends_early = data.steps.start % data.per_epoch + len(data) < data.per_epoch  # so it has no short batch to trace
         return [(pickers[0][0], data.per_epoch)] if ends_early else pickers, data.steps
-    if isinstance(data, range):
+    if isinstance(data, range) and _fits(data):
         return [(lambda _, turn: data.start + data.step * turn.weakened(), len(data))], range(len(data))
     if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype.kind in "fiub":
         return [(lambda _, turn: take_rows(np.asarray(data), turn), len(data))], range(len(data))
@@ -51,6 +62,15 @@ def _phase(f: Emitting, pick: Picker) -> Step:
     return lambda carry, _, lap, turn: (*f(carry, pick(lap, turn)), False)
 
 
+def _shown(loop: Loop, outputs: Tree) -> Iterator[tuple[Tree, Tree]]:
+    """Yield the carry. If the caller edits a dict or a list in it, go on from that, as a plain loop would."""
+    before = tree_leaves(carry := loop.carry)
+    yield carry, outputs
+    after = tree_leaves(carry)
+    if len(before) != len(after) or not all(map(is_, before, after)):
+        loop.carry = carry
+
+
 def compiled_stretches(f: Emitting, carry: Tree, data: Iterable[Any], every: int | None) -> Iterator[tuple[Tree, Tree]]:
     """Yield (the carry, the stacked outputs since the last yield) after each `every` items, and after the last."""
     counted = _counted(data)
@@ -59,7 +79,10 @@ def compiled_stretches(f: Emitting, carry: Tree, data: Iterable[Any], every: int
         return
     pickers, steps = counted
     loop = Loop([_phase(f, pick) for pick, _ in pickers], [turns for _, turns in pickers], carry)
+    copied = _copied(data) if every else []
     for first in range(0, len(steps), every or len(steps) or 1):
+        if copied and (now := _copied(data)) != copied:  # the caller wrote to them between two states
+            loop, copied = Loop(loop.steps, loop.turns, loop.carry), now
         last = min(first + (every or len(steps)), len(steps))
         outputs: list[Tree] = []
         while first < last:
@@ -72,7 +95,7 @@ def compiled_stretches(f: Emitting, carry: Tree, data: Iterable[Any], every: int
                 outputs, first = [*outputs, stacked([output])], first + 1
             else:
                 outputs, first = [*outputs, machine.run(steps.start + first, steps.start + last).outputs], last
-        yield loop.carry, joined(outputs)
+        yield from _shown(loop, joined(outputs))
 
 
 def _streamed(f: Emitting, carry: Tree, data: Iterable[Any], every: int | None) -> Iterator[tuple[Tree, Tree]]:
@@ -91,7 +114,7 @@ def _streamed(f: Emitting, carry: Tree, data: Iterable[Any], every: int | None) 
         if output is not None:
             outputs.append(output)
         if every and count % every == 0:
-            yield loop.carry, stacked(outputs)
+            yield from _shown(loop, stacked(outputs))
             outputs = []
     if count % every if every else count:
         yield loop.carry, stacked(outputs)

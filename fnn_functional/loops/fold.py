@@ -7,6 +7,7 @@ from typing import Any
 from fnn_functional.compiler.jit import Jitted, available
 from fnn_functional.core.errors import whole_number
 from fnn_functional.core.standin import has_stand_in
+from fnn_functional.core.threads import importing
 from fnn_functional.core.trees import Tree, frozen_copy, read_only, tree_map
 from fnn_functional.loops.runners import stacked
 
@@ -36,7 +37,12 @@ def scan(f: Callable[[Tree, Any], tuple[Tree, Tree]], state: Tree, data: Iterabl
     (10, array([0, 0, 1, 3, 6]))
     """
     if (plain := _to_compile(f, state, data)) is not None:
-        state, stacks = next(_compiled(lambda state, item: _pair(plain(state, item)), state, data), (state, None))
+
+        def boxed(state: Tree, item: Any) -> tuple[Tree, Tree]:  # so that None is an output like any other
+            state, output = _pair(plain(state, item))
+            return state, (output,)
+
+        state, (stacks,) = next(_compiled(boxed, state, data), (state, (None,)))
         return state, tree_map(read_only, stacks)
     outputs = []
     for item in data:
@@ -89,7 +95,8 @@ def _to_compile(f: Any, state: Tree, data: Any) -> Callable[..., Any] | None:
 
 
 def _compiled(f: Any, state: Tree, data: Iterable[Any], every: int | None = None) -> Iterator[tuple[Tree, Tree]]:
-    from fnn_functional.loops.compiled import compiled_stretches
+    with importing:
+        from fnn_functional.loops.compiled import compiled_stretches
 
     # A first step may run in NumPy, where it could return a view of the data.
     return compiled_stretches(lambda state, item: frozen_copy(f(state, item)), state, data, every)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnn_functional.core.trees import Tree, tree_map
+from fnn_functional.core.threads import importing
+from fnn_functional.core.trees import Tree, tree_leaves, tree_map
 from fnn_functional.data.batches import Batches
 from fnn_functional.loops.run import Engine
 
@@ -21,6 +22,8 @@ class Stretch(NamedTuple):
 
 
 def stacked(outputs: list[Tree]) -> Tree:
+    if len(set(map(len, map(tree_leaves, outputs)))) > 1:
+        raise ValueError("f: its outputs differ in structure, so they cannot be stacked. Give NaN in place of None.")
     return tree_map(lambda *leaves: np.stack(leaves) if np.ndim(leaves[0]) else np.array(leaves), *outputs or [None])
 
 
@@ -51,6 +54,7 @@ class NumPyRunner:
 def runner_for(engine: Engine, step: Any, close: Any, data: Batches) -> NumPyRunner:
     if engine == "numpy":
         return NumPyRunner(step, close, data)
-    from fnn_functional.loops.compiled import CompiledRunner
+    with importing:
+        from fnn_functional.loops.compiled import CompiledRunner
 
     return CompiledRunner(step, close, data)

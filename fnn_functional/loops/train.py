@@ -1,6 +1,7 @@
 """`train`: the fold of `step` over `batches`, with a record kept."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from toolz import dissoc, valfilter
 
+from fnn_functional.core.errors import TraceTooLong
 from fnn_functional.core.trees import tree_leaves
 from fnn_functional.data.batches import batches
 from fnn_functional.loops.arguments import Options, checked_options, checked_validation, first_run
@@ -87,9 +89,15 @@ def train(
     )
     arrays = tree_leaves(training.data)
     data = batches(*arrays, size=options.batch_size, epochs=epochs, seed=run.state.seed, shuffle=shuffle)
-    runner = runner_for(chosen, training.step, training.close, data)
     identify = partial(fingerprint, training, data, run.state)
-    return run_to_end(training, runner, run, chosen, options, progress, identify, outside)
+
+    def on(chosen: Engine) -> Run:
+        runner = runner_for(chosen, training.step, training.close, data)
+        return run_to_end(training, runner, run, chosen, options, progress, identify, outside)
+
+    with suppress(TraceTooLong) if engine == "auto" else nullcontext():  # it is raised before any step
+        return on(chosen)
+    return on("numpy")
 
 
 def run_to_end(

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import fnn_functional as ff
+from fnn_functional.compiler.team import run_together
 from fnn_functional.core import threads
 from tests.compiler.rigs import rigged
 
@@ -127,3 +130,50 @@ def test_a_containers_quota_is_read(files, expected, tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert threads._quota(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("failing", "watch"), [(0, False), (1, False), (0, True)])
+def test_an_error_in_any_thread_stops_the_others_and_is_raised(failing, watch):
+    aborted = threading.Event()
+
+    def work(thread):
+        if thread == failing:
+            raise MemoryError
+        return aborted.wait(10)
+
+    with pytest.raises(MemoryError):
+        run_together(work, 3, aborted.set, watch)
+    assert aborted.is_set()
+
+
+FORK_DURING_IMPORT = """
+import os, signal, sys, threading, time
+import fnn_functional as ff
+
+parent, started = os.getpid(), threading.Event()
+
+def dawdle(event, details):
+    if event == "import" and details[0] == sys.argv[1] and os.getpid() == parent:
+        started.set()
+        time.sleep(0.1)
+
+def use():
+    model = ff.mlp((1, 1))
+    ff.jit(abs)(1.0), ff.fold(ff.jit(lambda a, b: a + b), 0, range(2))
+    ff.train(model, ff.sgd(0.1), ff.init(model), [[1]], [1], epochs=1)
+
+sys.addaudithook(dawdle)
+threading.Thread(target=use).start()
+assert started.wait(30)
+if not os.fork():
+    signal.alarm(30)
+    use()
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("module", ["compiler.graph", "compiler.native", "compiler.loop", "loops.epoch"])
+def test_a_child_forked_during_another_threads_first_call_can_compile(module):
+    subprocess.run([sys.executable, "-c", FORK_DURING_IMPORT, f"fnn_functional.{module}"], check=True)

@@ -56,3 +56,15 @@ def test_without_llvmlite_auto_is_numpy_and_compiled_names_the_extra():
     out, err = python(code, stdout=subprocess.PIPE, stderr=subprocess.PIPE).communicate()
     assert out == "numpy\n"
     assert 'pip install ".[fast]"' in err
+
+
+def test_auto_runs_a_network_that_is_too_long_to_compile_on_numpy(monkeypatch):
+    pytest.importorskip("llvmlite")
+    monkeypatch.setattr("fnn_functional.compiler.graph.MAX_NODES", 10)
+    model = ff.mlp((1, 1))
+    job = model, ff.sgd(0.1), ff.init(model), [[0], [1], [2]], [1, 3, 5]
+    run = ff.train(*job, epochs=3)
+    assert run.engine == "numpy"
+    assert run.history["cost"].tolist() == ff.train(*job, epochs=3, engine="numpy").history["cost"].tolist()
+    with pytest.raises(ff.TraceError, match="array operations"):
+        ff.train(*job, epochs=3, engine="compiled")

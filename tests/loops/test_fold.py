@@ -263,3 +263,78 @@ def test_bad_arguments_are_named(mark):
         ff.scan(mark(np.add), np.zeros(2), range(3))
     with pytest.raises(ValueError, match="every: must be at least 1"):
         ff.states(mark(np.add), 0, range(3), every=0)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [range(10**30), range(2**64, 2**64 + 3), range(-(2**63), 2**63 - 1, 2**62), range(5, 6, 10**30), range(10**18)],
+)
+def test_a_range_may_be_of_any_size(data, mark):
+    got = itertools.islice(ff.states(mark(lambda total, item: total + item % 7), 0, data), 4)
+    assert list(got) == list(itertools.accumulate(item % 7 for item in data[:4]))
+
+
+def test_batches_may_be_endless_in_effect(mark):
+    data = ff.batches(np.arange(3.0), size=2, epochs=10**30, shuffle=False)
+    assert list(itertools.islice(ff.states(mark(lambda _, batch: batch[0].sum()), 0.0, data), 3)) == [1, 2, 1]
+
+
+@pytest.mark.parametrize("rows", [1, 4, 300_000])
+@pytest.mark.parametrize("size", [None, 300_000])
+def test_states_sees_data_that_is_rewritten_between_them(rows, size, mark):
+    x, means = np.ones(rows), []
+    for mean in ff.states(mark(lambda _, batch: batch[0].mean()), np.float64(0), ff.batches(x, size=size, epochs=3)):
+        means.append(mean)
+        x *= 2
+    assert means == [1, 2, 4]
+
+
+@pytest.mark.parametrize("source", [range, lambda count: list(range(count))])
+def test_a_step_may_reorder_a_dict(source, mark):
+    def step(state, _):
+        first, second = state.values()
+        return {"b": state["b"] + 1, "a": first + 10 * second}
+
+    assert list(ff.fold(mark(step), {"a": 1, "b": 2}, source(3)).items()) == [("b", 5), ("a", 2134)]
+
+
+@compiled_only
+def test_a_new_order_of_keys_costs_no_step_in_numpy_and_one_that_never_settles_is_refused():
+    def step(state, _):
+        assert not isinstance(state["a"], int)
+        return {"b": state["b"] + 1, "a": state["a"] + 1}
+
+    assert list(ff.fold(ff.jit(step), {"a": 1, "b": 2}, range(9)).items()) == [("b", 11), ("a", 10)]
+    with pytest.raises(ff.TraceError, match="order of a dict"):
+        ff.fold(ff.jit(lambda s, _: dict(zip(reversed(s), s.values(), strict=True))), {"a": 1, "b": 2}, range(9))
+
+
+@pytest.mark.parametrize("data", [[1.0, None, 2.0], [None, 1.0], [(1.0, None), (1.0, 2.0)]])
+def test_scan_drops_no_output(data, mark):
+    with pytest.raises(ValueError, match="differ in structure"):
+        ff.scan(mark(lambda state, item: (state, item)), 0, data)
+
+
+@pytest.mark.parametrize(("output", "expected"), [(None, None), ((), ()), ({"a": None}, {"a": None}), ("a", ["a"] * 2)])
+def test_scan_keeps_outputs_that_hold_no_numbers(output, expected, mark):
+    got = ff.scan(mark(lambda state, _: (state, output)), 0, range(2))[1]
+    assert (got.tolist() if isinstance(got, np.ndarray) else got) == expected
+
+
+@compiled_only
+def test_scan_refuses_outputs_beyond_memory_before_it_starts():
+    def step(state, item):
+        ff.require(item < 0, AssertionError("a step ran"))
+        return state, item
+
+    with pytest.raises(MemoryError):
+        ff.scan(ff.jit(step), 0, range(10**18))
+
+
+@pytest.mark.parametrize("data", [range(3), [0, 1, 2]])
+def test_states_goes_on_from_a_state_that_the_caller_edits(data, mark):
+    seen = []
+    for state in ff.states(mark(lambda s, _: {**s, "w": s["w"] + s["rate"]}), {"w": 0.0, "rate": 1.0}, data):
+        seen.append(state["w"])
+        state["rate"] *= 2
+    assert seen == [1, 3, 7]
