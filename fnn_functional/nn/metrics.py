@@ -14,7 +14,7 @@ def accuracy(prediction: Any, y: Any) -> Array:
     """The share of rows that are classed rightly, for a prediction of (rows, outputs) probabilities.
 
     With several outputs the largest one counts, and y holds class numbers or one row of probabilities for each row.
-    With one output, both are read as true from 0.5 up.
+    With one output, both are read as true from 0.5 up. A prediction of NaN is wrong.
 
     >>> float(accuracy([[0.9, 0.1], [0.6, 0.4]], [0, 1]))
     0.5
@@ -24,12 +24,13 @@ def accuracy(prediction: Any, y: Any) -> Array:
         raise ValueError(f"y: shape {y.shape} does not fit a prediction of shape {prediction.shape}.")
     if prediction.shape[1] == 1:
         return label_accuracy(prediction, y)
+    chosen = np.where(np.isnan(prediction).any(axis=1), -1, prediction.argmax(axis=1))
     if y.shape[1] == 1:
         check_class_numbers(y, prediction.shape[1])
-        return np.mean(prediction.argmax(axis=1) == y[:, 0])
+        return np.mean(chosen == y[:, 0])
     error = ValueError("y: accuracy takes one class a row. For several labels a row, use ff.label_accuracy.")
     require(np.abs(y.sum(axis=1) - 1.0) <= 1e-3, error)
-    return np.mean(prediction.argmax(axis=1) == y.argmax(axis=1))
+    return np.mean(chosen == y.argmax(axis=1))
 
 
 def label_accuracy(prediction: Any, y: Any) -> Array:
@@ -46,7 +47,7 @@ def label_accuracy(prediction: Any, y: Any) -> Array:
         "A regression has no accuracy."
     )
     require((y >= 0) & (y <= 1), error)
-    return np.mean((prediction >= 0.5) == (y >= 0.5))
+    return np.mean(np.where(y >= 0.5, prediction >= 0.5, prediction < 0.5))
 
 
 def _table(argument: str, value: Any) -> Array:

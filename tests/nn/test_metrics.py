@@ -31,3 +31,9 @@ def test_one_output_is_true_from_a_half_up(metric):
 def test_what_cannot_be_scored_is_refused(prediction, y, message):
     with pytest.raises(ValueError, match=message):
         ff.accuracy(prediction, y)
+
+
+def test_a_prediction_of_nan_is_never_right(on):
+    assert on(ff.accuracy)(np.array([[np.nan, np.nan], [0.1, np.nan], [0.9, 0.1], [0.1, 0.9]]), [0, 1, 0, 1]) == 0.5
+    assert on(ff.accuracy)(np.array([[np.nan, np.nan], [0.9, 0.1]]), np.eye(2)[[0, 0]]) == 0.5
+    assert on(ff.label_accuracy)(np.array([np.nan, np.nan, 0.1, 0.9]), [0, 1, 0, 1]) == 0.5
