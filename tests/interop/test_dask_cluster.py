@@ -1,5 +1,6 @@
 """A real cluster of worker processes on 127.0.0.1."""
 
+import logging
 import os
 import signal
 import time
@@ -94,6 +95,14 @@ def test_full_batch_data_is_read_once_and_stays_on_the_workers(client, tmp_path)
             break
         time.sleep(0.05)
     assert not any(client.has_what().values())
+
+
+def test_kept_and_streamed_chunks_of_one_array_do_not_clash(client, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    x = da.from_array(np.random.default_rng(0).normal(size=(100, 4)), ((90, 0, 10), 2))
+    y = da.from_array(np.zeros(100), 50)
+    ffd.train(MODEL, OPTIMIZER, PARAMS, x, y, epochs=1, batch_size=50, validation=(x, y), engine="numpy")
+    assert "run_spec" not in caplog.text  # two recipes for one key can deadlock the scheduler
 
 
 @pytest.mark.parametrize("plan", [{}, {"batch_size": 50, "buffer_rows": 200, "persist": True}])

@@ -62,7 +62,8 @@ class Shards:
     def persisted(self) -> "Shards":
         """Load each block once. A cluster's workers spill to disk, and make lost blocks again from their recipe."""
         arrays = tree_leaves(self.arrays)
-        kept = dask.persist(*arrays) if self.client is None else self.client.persist(arrays)
+        # Not optimized, like `_graph`: two recipes for one key can deadlock a scheduler.
+        kept = dask.persist(*arrays) if self.client is None else self.client.persist(arrays, optimize_graph=False)
         return replace(self, arrays=unflatten(self.arrays, kept))
 
     def for_training(self) -> "Shards":
