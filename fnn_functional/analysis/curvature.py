@@ -1,7 +1,8 @@
 """The Hessian of the cost, times a vector: the directional derivative of backpropagation."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fnn_functional.compiler.jit import jit
 from fnn_functional.core.dual import as_direction, jvp
 from fnn_functional.core.standin import has_stand_in
 from fnn_functional.core.trees import Array, tree_map
-from fnn_functional.loops.engine import choose_engine
+from fnn_functional.loops.engine import choose_engine, is_built_in
 from fnn_functional.nn.backprop import backpropagate
 from fnn_functional.nn.inputs import as_batch
 from fnn_functional.nn.model import Model, Params
@@ -41,17 +42,22 @@ def hvp(
     params = as_params(model, params)
     arrays = params, as_direction("vector", params, vector), *as_batch(model, params[0][0].dtype, x, y, weights)
     try:
-        compiles = _compiles(model, engine)
+        compiled = _compiled(model, engine)
     except TypeError:  # a piece of the user's has no hash
-        compiles = _compiles.__wrapped__(model, engine)
-    if not compiles or has_stand_in((arrays, key)):
+        compiled = _compiled.__wrapped__(model, engine)
+    if compiled is None or has_stand_in((arrays, key)):
         return _product(model, *arrays, key)
-    return tree_map(np.array, _compiled_product(model, *arrays, key))  # writable, as on NumPy
+    return tree_map(np.array, compiled(*arrays, key))  # writable, as on NumPy
 
 
 @lru_cache(maxsize=32)  # looking through a model's pieces takes longer than a small compiled product
-def _compiles(model: Model, engine: str) -> bool:
-    return choose_engine(engine, replace(model, init=None)) == "compiled"
+def _compiled(model: Model, engine: str) -> Callable[..., Params] | None:
+    model = replace(model, init=None)
+    if choose_engine(engine, model) == "numpy":
+        return None
+    if is_built_in(model):
+        return partial(_compiled_product, model)
+    return lambda *arrays: jit(partial(_product, model))(*arrays)  # traced afresh, as a user's pieces may have changed
 
 
 def _product(model: Model, params: Params, vector: Params, x: Array, y: Array, weights: Array, key: Any) -> Params:

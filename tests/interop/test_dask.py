@@ -278,3 +278,25 @@ def test_longdouble_gives_the_same_run(batch_size, engine):
 def test_it_takes_every_argument_of_the_plain_function(name):
     plain, sharded = (list(inspect.signature(getattr(module, name)).parameters.values()) for module in (ff, ffd))
     assert sharded[: len(plain)] == plain
+
+
+class Scaled:
+    """An activation with a setting, and no hash."""
+
+    __hash__ = None
+    factor = 1.0
+
+    def __call__(self, z):
+        return self.factor * np.tanh(z)
+
+
+@pytest.mark.parametrize("hashable", [True, False])
+def test_each_call_sees_a_users_pieces_as_they_are_now(engine, hashable, monkeypatch):
+    monkeypatch.setattr(gradient, "SLAB_ROWS", 8)
+    scaled = Scaled()
+    model = ff.mlp((3, 4, 3), ff.Activation((lambda z: scaled(z)) if hashable else scaled), loss="ce")
+    params = ff.init(model)
+    for scaled.factor in (1.0, 2.0):
+        assert_close(ffd.value_and_grad(model, params, DX, DY, engine=engine), ff.value_and_grad(model, params, X, Y))
+        run = ffd.train(model, OPTIMIZER, params, DX, DY, epochs=2, engine=engine)
+        assert_same_run(run, ff.train(model, OPTIMIZER, params, X, Y, epochs=2), 1e-10)

@@ -11,7 +11,7 @@ from fnn_functional.compiler.jit import jit
 from fnn_functional.core.keys import as_key
 from fnn_functional.core.trees import Array, Tree, tree_map
 from fnn_functional.interop.dask.shards import Shards, shards_of
-from fnn_functional.loops.engine import choose_engine
+from fnn_functional.loops.engine import choose_engine, is_built_in
 from fnn_functional.loops.run import Engine
 from fnn_functional.nn.backprop import backpropagate, evaluate, penalized
 from fnn_functional.nn.inputs import Batch, converted_batch
@@ -45,7 +45,8 @@ def value_and_grad(
 
 
 def cost_and_gradient(shards: Shards, params: Params, key: Any, engine: Engine) -> tuple[Array, Params]:
-    on_slab = partial(_slab_gradient, _unpenalized(shards.model), params, key, engine)
+    model = _unpenalized(shards.model)
+    on_slab = partial(_slab_gradient, model, params, key, _whole_slab_gradient(model, engine))
     cost, grads = shards.sum(partial(block_share, on_slab, shards.rows))
     grads = tree_map(lambda leaf: leaf.astype(shards.dtype), grads)
     return shards.dtype.type(cost + _penalties(shards.model, params)), penalized(shards.model, params, grads)
@@ -78,13 +79,25 @@ def _slab_cost(model: Model, params: Params, first_row: int, slab: Batch) -> Arr
     return evaluate(model, params, *converted_batch(model, params[0][0].dtype, *slab))
 
 
-def _slab_gradient(model: Model, params: Params, key: Any, engine: Engine, first_row: int, slab: Batch) -> Tree:
-    function = _compiled_gradient if engine == "compiled" and len(slab[0]) == SLAB_ROWS else _gradient
-    return function(model, params, slab, PartKey(key, np.uint64(first_row)) if model.dropout else None)
+def _whole_slab_gradient(model: Model, engine: Engine) -> Callable[..., Tree]:
+    if engine == "numpy":
+        return partial(_gradient, model)
+    # A user's pieces may have changed since the last call, so they are traced afresh.
+    return partial(_kept_gradient, model) if is_built_in(model) else jit(partial(_gradient, model))
+
+
+def _slab_gradient(model: Model, params: Params, key: Any, whole: Callable, first_row: int, slab: Batch) -> Tree:
+    function = whole if len(slab[0]) == SLAB_ROWS else partial(_gradient, model)
+    return function(params, slab, PartKey(key, np.uint64(first_row)) if model.dropout else None)
 
 
 def _gradient(model: Model, params: Params, slab: Batch, key: PartKey | None) -> Tree:
     return backpropagate(model, params, *converted_batch(model, params[0][0].dtype, *slab), key)
+
+
+def _kept_gradient(*arguments: Any) -> Tree:
+    """This travels by name, so each worker keeps its traces. A pickled `jit` would arrive with none."""
+    return _compiled_gradient(*arguments)
 
 
 _compiled_gradient = jit(_gradient)
