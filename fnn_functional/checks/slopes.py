@@ -22,6 +22,7 @@ _TYPICAL_STEP = 6.1e-6  # about the cube root of EPS
 _LEAST_STEP = 1e-40
 _FEW_LINES = 500
 _RUNGS = 120
+_MORE_NOISE = 16  # a climb that settled cannot have had much more rounding error than this, against its guess
 _HALVINGS = 24  # in the search for a jump
 _ROUNDS = 8  # of finding more rounding error and climbing again
 _EXAMINED = 8  # lines searched for jumps in the first round; if their disagreement stands, so does the others'
@@ -78,8 +79,8 @@ def measure(lines: Lines, claimed: ndarray) -> Slopes:
     for round_ in range(_ROUNDS):
         if not pending.size:
             break
-        found, beyond[pending], curvature[pending], settled[pending] = _climb(lines, pending, claimed, steepness, noise)
-        for column, values in zip(slopes, found, strict=True):
+        found = _best_climb(lines, pending, claimed, steepness, noise)
+        for column, values in zip((*slopes, beyond, curvature, settled), found, strict=True):
             column[pending] = values
         status, excess = statuses(claimed, slopes), np.abs(claimed - slopes.numeric) + np.abs(slopes.gap)
         groups = [(status == "wrong") & settled, (status == "kink") & settled, ~settled & np.isfinite(excess)]
@@ -140,10 +141,23 @@ def _glance(lines: Lines, claimed: ndarray, noise: ndarray) -> tuple[Slopes, nda
     return Slopes(numeric, tolerance, np.where(agrees, 0, gap), step), np.flatnonzero(~agrees)
 
 
-def _climb(
-    lines: Lines, which: ndarray, claimed: ndarray, steepness: ndarray, noise: ndarray
-) -> tuple[Slopes, ndarray, ndarray, ndarray]:
-    """Return the slopes, the step that ended each climb, the curvature, and whether three steps or more agreed."""
+def _best_climb(lines: Lines, which: ndarray, claimed: ndarray, steepness: ndarray, noise: ndarray) -> list[ndarray]:
+    """Hidden rounding can end a climb early, so vaguely that a small error passes. Allow those lines more of it."""
+    found = _climb(lines, which, claimed, steepness, noise)
+    slopes, claims = Slopes(*found[:4]), claimed[which]
+    apart = np.abs(claims - slopes.numeric) > 10 * lines.precision[which] * np.abs(claims)
+    vague = np.flatnonzero(apart & (statuses(claims, slopes) == "right"))
+    if vague.size:
+        more = _MORE_NOISE * _rounding(lines, np.arange(len(claimed)), noise, steepness, 0)
+        again = _climb(lines, which[vague], claimed, steepness, more)
+        closer = again[-1] & (Slopes(*again[:4]).uncertainty < slopes.uncertainty[vague])
+        for column, values in zip(found, again, strict=True):
+            column[vague[closer]] = values[closer]
+    return found
+
+
+def _climb(lines: Lines, which: ndarray, claimed: ndarray, steepness: ndarray, noise: ndarray) -> list[ndarray]:
+    """Return the fields of `Slopes`, the step that ended each climb, the curvature, and whether three steps agreed."""
     claimed, scale, steepness = claimed[which], lines.scale[which], steepness[which]
     reach, precision = lines.reach[which], lines.precision[which]
     step = 1e3 * _rounding(lines, which, noise, steepness, 0) / steepness
@@ -172,7 +186,7 @@ def _climb(
         step[live] *= _RATIO
         if not live.size:
             break
-    return best, step, bend / best.step, rungs >= 3
+    return [*best, step, bend / best.step, rungs >= 3]
 
 
 def _jumps(lines: Lines, which: ndarray, slope: ndarray, curvature: ndarray, distance: ndarray) -> ndarray:

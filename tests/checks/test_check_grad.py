@@ -246,3 +246,10 @@ def test_check_vjp():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_rounding_in_a_sum_that_cancels_does_not_hide_the_wrong_entry():
+    w, factors = np.random.default_rng(258).normal(size=20_000), np.where(np.arange(20_000) == 7, 1.001, 1)
+    report = ff.check_grad(lambda w: np.tanh(w).sum(), lambda w: factors / np.cosh(w) ** 2, w)
+    (leaf,) = report.leaves
+    assert not report and "one wrong entry" in report.cause and leaf.indices[leaf.worst] == 7
