@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
 
 
 CANDIDATES = list(itertools.starmap(Recipe, itertools.product([(128,), (128, 128)], [0, 0.2], [0, 0.1], [0.003, 0.01])))
-CHOSEN = Recipe((128, 128), dropout=0, smoothing=0.1, rate=0.003)  # the best in the search
+CHOSEN = Recipe((128,), dropout=0.2, smoothing=0.1, rate=0.01)  # the best in the search
 
 
 def fitted_accuracy(recipe: Recipe, training: np.ndarray, scored: np.ndarray, seed: int) -> float:

@@ -15,16 +15,20 @@ def shuffled(places: Array, rows: int, key: Array, epoch: Array) -> Array:
     shift = (rows - 1).bit_length() // 2
     width = 1 << shift
     full_lines, left_over = divmod(rows, width)
-    key = scramble(key + epoch.astype(np.uint64) * GOLDEN)
-    line, column = places.astype(np.uint64) >> shift, places.astype(np.uint64) & (width - 1)
-    for turn in range(3 if rows >= 256 else 5):  # a small grid mixes more slowly
-        line_length = np.where(line < full_lines, np.uint64(width), np.uint64(left_over)) if left_over else width
-        column = _rotated(column, line_length, key + (line + (2 * turn << 32)))
-        column_length = (column < left_over).astype(np.uint64) + full_lines if left_over else full_lines
-        line = _rotated(line, column_length, key + (column + (2 * turn + 1 << 32)))
-    return ((line << shift) + column).astype(np.int64)
+    key = key + epoch.astype(np.uint64) * GOLDEN
+    # Lines and columns fit in 32 bits, which every CPU multiplies a vector at a time.
+    line, column = (places >> shift).astype(np.uint32), (places & (width - 1)).astype(np.uint32)
+    for _ in range(3 if rows >= 256 else 5):  # a small grid mixes more slowly
+        key = scramble(key)
+        line_length = np.where(line < full_lines, np.uint32(width), np.uint32(left_over)) if left_over else width
+        column = _rotated(column, line_length, line + key.astype(np.uint32))
+        column_length = (column < left_over).astype(np.uint32) + full_lines if left_over else full_lines
+        line = _rotated(line, column_length, column + (key >> 32).astype(np.uint32))
+    return (line.astype(np.int64) << shift) + column
 
 
 def _rotated(position: Array, length: Array, counter: Array) -> Array:
-    moved = position + ((scramble(counter) >> 32) * length >> 32)
+    bits = counter * 0x9E3779B1
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B  # a short hash, whose high bits are well mixed
+    moved = position + (bits.astype(np.uint64) * length >> 32).astype(np.uint32)
     return np.minimum(moved, moved - length)  # below `length`, the unsigned difference wraps to a huge number

@@ -1,5 +1,6 @@
 """Group values into kernels. A chain of elementwise operations and its reductions become one loop."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -32,10 +33,11 @@ class Kernel:
 
     @cached_property
     def itemsize(self) -> int:
-        """Of the type that fills one register: the widest float, if there are floats."""
+        """Of the type that fills one register: the widest float, or with no floats the commonest type."""
         dtypes = [other.dtype for value in self.values for other in (value, *(use.value for use in value.operands))]
         dtypes = [value.dtype for value in self.values] if self.lead.op == "take" else dtypes
-        return max([dtype.itemsize for dtype in dtypes if dtype.kind == "f"] or [dtype.itemsize for dtype in dtypes])
+        floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
+        return max(floats) if floats else Counter(dtype.itemsize for dtype in dtypes).most_common(1)[0][0]
 
     def granule(self, axis: Axis | None, lengths: Lengths) -> int:
         """How many positions of `axis` it takes at once. It may run over the end by less than this."""
