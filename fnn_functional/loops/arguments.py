@@ -59,7 +59,9 @@ def first_run(model: Model, optimizer: Optimizer, given: Any, seed: int | None, 
     if isinstance(given, Run):
         if seed is not None and as_seed("seed", seed) != given.state.seed:
             raise ValueError(f"seed: a resumed run keeps its own, {given.state.seed}; got {seed}.")
-        state = given.state._replace(params=frozen_copy(as_params(model, given.state.params)))
+        params = frozen_copy(as_params(model, given.state.params))
+        opt_state = given.state.opt_state if given.epochs else optimizer.init(params)
+        state = given.state._replace(params=params, opt_state=opt_state)
         run = replace(given, state=state, params=frozen_copy(as_params(model, given.params)))
     else:
         state = start(optimizer, tuple(map(tuple, as_params(model, given))), 0 if seed is None else seed)

@@ -14,7 +14,9 @@ from fnn_functional.optim.base import Optimizer
 
 def resumed_carry(training: Training, run: Run, same_job: bool = False) -> Carry:
     """The carry from which `run` goes on, as if it had never stopped. `same_job` vouches for optimizer and rows."""
-    state = run.state._replace(opt_state=_fitted_state(training.optimizer, run.state, same_job))
+    state = run.state
+    if run.epochs or same_job:  # otherwise this optimizer has just made it
+        state = state._replace(opt_state=_fitted_state(training.optimizer, state, same_job))
     before, moved = (None, math.inf) if training.tol is None else (state.params, run.moved)
     best = None if training.patience is None else _best_so_far(training, run, same_job)
     return Carry(state, np.float64(0), before, np.float64(moved), best)

@@ -338,3 +338,9 @@ def test_divergence_late_in_a_long_stretch_keeps_the_best_epoch(engine):
 def test_a_validation_cost_that_overflows_is_divergence(engine):
     with pytest.raises(ff.DivergedError, match="step 1,"):
         walk([1, 2], validation=(ZEROS, ZEROS + 1e200), patience=5, engine=engine)
+
+
+def test_a_run_of_no_epochs_goes_on_with_another_optimizer(engine):
+    train = partial(ff.train, LINE, x=ZEROS, y=[1, 2], engine=engine)
+    unstarted = train(ff.sgd(0.1), line(0, 0), epochs=0)
+    assert_close(train(ff.adam(0.1), unstarted, epochs=2).params, train(ff.adam(0.1), line(0, 0), epochs=2).params)
