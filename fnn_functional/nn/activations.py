@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,13 @@ class _FromOutput:
         return self.slope(self.value(z))
 
 
+@cache
+def _float_type(dtype: Any) -> np.dtype:
+    return np.result_type(dtype, 1.0)
+
+
 def _indicator(condition: Array, like: Array) -> Array:
-    return cast(condition, np.result_type(getattr(like, "dtype", float), 1.0))
+    return cast(condition, _float_type(getattr(like, "dtype", float)))
 
 
 def identity(z: Array) -> Array:

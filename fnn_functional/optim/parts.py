@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, partial, reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ def _mean(decay: float, mean: Array, g: Array) -> Array:
 
 
 def _mean_square(decay: float, square: Array, g: Array) -> Array:
-    # Squares have no sign, so a floor is enough to keep them normal.
-    return np.maximum(decay * square + (1 - decay) * g * g, _negligible(square.dtype))
+    # Squares have no sign, so adding a trifle is enough to keep them normal.
+    return decay * square + (1 - decay) * g * g + _negligible(square.dtype) * 2.0**-16
 
 
 def _with_moment(name: str, rule: Rule, initial: float = 0.0) -> Optimizer:
@@ -47,9 +48,11 @@ def _with_moment(name: str, rule: Rule, initial: float = 0.0) -> Optimizer:
     return Optimizer(lambda params: {name: moments_like(params, initial)}, update)
 
 
-def _times(factor: Any, leaf: Array) -> Array:
-    """Scale by a number that must not widen the leaf's dtype."""
-    return (factor if type(factor) is float else cast(factor, getattr(leaf, "dtype", float))) * leaf
+def _times(factor: Any, tree: Tree) -> Tree:
+    """Scale by a number that must not widen any leaf's dtype."""
+    if type(factor) is float:
+        return tree_map(partial(mul, factor), tree)
+    return tree_map(lambda leaf: cast(factor, getattr(leaf, "dtype", float)) * leaf, tree)
 
 
 def scale_by_rate(rate: Rate) -> Optimizer:
@@ -62,7 +65,7 @@ def scale_by_rate(rate: Rate) -> Optimizer:
 
     def update(grads: Tree, opt_state: Tree, params: Tree) -> tuple[Tree, Tree]:
         factor = -(rate(opt_state["count"]) if callable(rate) else rate)
-        return tree_map(lambda g: _times(factor, g), grads), {"count": opt_state["count"] + 1}
+        return _times(factor, grads), {"count": opt_state["count"] + 1}
 
     return Optimizer(lambda params: {"count": 0}, update)
 
@@ -199,6 +202,6 @@ def clip_by_global_norm(limit: float) -> Optimizer:
         scale, norm = _norm_factors(grads)
         allowed = limit / np.maximum(norm, 0.5)  # the largest scale that needs no clipping; a norm of 0 needs none
         factor = allowed / np.maximum(scale, allowed)
-        return tree_map(lambda g: _times(factor, g), grads)
+        return _times(factor, grads)
 
     return stateless(clip)
