@@ -107,4 +107,6 @@ def _blocked(kernels: list[Kernel], axis: Axis) -> Stage:
 
 
 def _cycles_a_byte(footprint: float) -> float:
-    return 0 if footprint <= L1_BYTES else 1 / 64 if footprint <= L2_BYTES else 1 / 16
+    if footprint <= L2_BYTES:
+        return 0 if footprint <= L1_BYTES else 1 / 64
+    return math.sqrt(max(1, footprint / (2 * L2_BYTES))) / 16  # ever less of it is still near when it is read again
