@@ -1,5 +1,6 @@
 import importlib.util
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -27,3 +28,17 @@ def engine(request):
 def on(engine):
     """`on(f)` is f itself on NumPy, and `ff.jit(f)` on the compiled engine."""
     return ff.jit if engine == "compiled" else lambda f: f
+
+
+@pytest.fixture
+def scaled():
+    """An activation with a setting that can change, and no hash."""
+
+    class Scaled:
+        __hash__ = None
+        factor = 1.0
+
+        def __call__(self, z):
+            return self.factor * np.tanh(z)
+
+    return Scaled()

@@ -55,8 +55,6 @@ class Graph:
         return np.asarray(node.detail, node.dtype) if node.op == "literal" else self.arrays[number]
 
     def leaf(self, op: str, detail: Any, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Ref:
-        if not shape:
-            return Ref(self.add(Node(op, detail, dtype, (), 0)), ())
         return whole(self.add(Node(op, detail, dtype, squeezed(shape), len(squeezed(shape)))), shape)
 
     def constant(self, array: np.ndarray, ours: bool = False) -> Ref:

@@ -8,7 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from fnn_functional.compiler.trace import INT64_RANGE, Slot
-from fnn_functional.core.trees import Tree, tree_leaves, tree_map, unflatten
+from fnn_functional.core.trees import Tree, read_only, tree_leaves, tree_map, unflatten
 
 Views = dict[int, ndarray]  # by each leaf's place in its tree
 Writer = Callable[[Tree], bool]
@@ -33,12 +33,9 @@ def _given(value: Any) -> Callable[[], Any]:
 
 
 def _leaf_reader(view: ndarray, slot: Slot) -> Callable[[], Any]:
-    def locked_copy() -> ndarray:
-        array = view.copy()
-        array.setflags(False)  # type: ignore[call-arg]
-        return array
-
-    return view.item if slot.weak else locked_copy if slot.shape else lambda: view[()]
+    if slot.weak:
+        return view.item
+    return (lambda: read_only(view.copy())) if slot.shape else lambda: view[()]
 
 
 def writer(example: Tree, views: Views) -> Writer:

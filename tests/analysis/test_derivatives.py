@@ -291,26 +291,15 @@ def test_memory_stays_near_the_results_size():
         assert peak_bytes(partial(ff.ntk, model, params, x)) < 3.3 * 8 * 700**2
 
 
-class Scaled:
-    """A function with a setting, and no hash."""
-
-    __hash__ = None
-    factor = 1.0
-
-    def __call__(self, z):
-        return self.factor * np.tanh(z)
-
-
 @pytest.mark.parametrize("hashable", [True, False])
-def test_hvp_sees_a_users_pieces_as_they_are_now(engine, hashable):
-    scaled = Scaled()
+def test_hvp_sees_a_users_pieces_as_they_are_now(engine, hashable, scaled):
     model = ff.mlp((3, 4, 2), ff.Activation((lambda z: scaled(z)) if hashable else scaled))
     arguments = problem(model)
     for scaled.factor in (1.0, 2.0):
         assert_allclose(ff.ravel(ff.hvp(model, *arguments, engine=engine))[0], ff.ravel(hvp(model, *arguments))[0])
 
 
-def test_hvp_ignores_how_a_model_is_initialised():
+def test_hvp_ignores_how_a_model_is_initialised(scaled):
     model = ff.mlp((3, 4, 2))
     arguments = problem(model)
-    np.testing.assert_equal(ff.hvp(replace(model, init=Scaled()), *arguments), ff.hvp(model, *arguments))
+    np.testing.assert_equal(ff.hvp(replace(model, init=scaled), *arguments), ff.hvp(model, *arguments))

@@ -280,20 +280,9 @@ def test_it_takes_every_argument_of_the_plain_function(name):
     assert sharded[: len(plain)] == plain
 
 
-class Scaled:
-    """An activation with a setting, and no hash."""
-
-    __hash__ = None
-    factor = 1.0
-
-    def __call__(self, z):
-        return self.factor * np.tanh(z)
-
-
 @pytest.mark.parametrize("hashable", [True, False])
-def test_each_call_sees_a_users_pieces_as_they_are_now(engine, hashable, monkeypatch):
+def test_each_call_sees_a_users_pieces_as_they_are_now(engine, hashable, scaled, monkeypatch):
     monkeypatch.setattr(gradient, "SLAB_ROWS", 8)
-    scaled = Scaled()
     model = ff.mlp((3, 4, 3), ff.Activation((lambda z: scaled(z)) if hashable else scaled), loss="ce")
     params = ff.init(model)
     for scaled.factor in (1.0, 2.0):
